@@ -1,0 +1,13 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+from hypothesis import HealthCheck, settings
+
+# Seeded and quick. `--hypothesis-profile=soak` draws far more, and differently each time.
+settings.register_profile(
+    "quick", derandomize=True, max_examples=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("soak", settings.get_profile("quick"), derandomize=False, max_examples=500)
+settings.load_profile("quick")

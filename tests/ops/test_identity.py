@@ -1,0 +1,21 @@
+import ml_dtypes
+import pytest
+import tensorflow as tf
+
+from support.cases import Case, check, complexes, floats, ints
+
+R = tf.raw_ops
+
+CASES = [
+    Case(R.Snapshot, input=floats(2, 3, dtype=ml_dtypes.bfloat16)),
+    Case(R.StopGradient, input=complexes(2)),
+    Case(R.DeepCopy, x=floats(0, 3)),
+    Case(R.DebugGradientIdentity, input=floats(3)),
+    Case(R.PreventGradient, input=floats(2), message="no"),
+    Case(R.IdentityN, input=[floats(2), ints(3)]),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_case(case):
+    check(case)

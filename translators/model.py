@@ -1,0 +1,142 @@
+"""Writes the builder's graph as an ONNX model. This is the only module that makes ONNX protos."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from .dtypes import ONNX_TYPES
+from .ir import Node, Value, ordered
+from .symbolic import Symbolic
+
+OPSET, IR_VERSION = 21, 10
+
+#: Larger constants stay out of the protobuf, which holds 2 GB at most and would copy them twice.
+INLINE_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Model:
+    """An ONNX model whose large initializers are external: their elements are in `weights`."""
+
+    proto: onnx.ModelProto
+    weights: dict[str, np.ndarray]
+
+    def standalone(self) -> onnx.ModelProto:
+        """A copy with the weights inside."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.proto)
+        for tensor in model.graph.initializer:
+            if tensor.name in self.weights:
+                tensor.ClearField("data_location")
+                tensor.ClearField("external_data")
+                tensor.raw_data = self.weights[tensor.name].tobytes()
+        return model
+
+
+def write(inputs: Mapping[str, Value], outputs: Mapping[str, Value], name: str = "cluster") -> Model:
+    """The model that computes `outputs`. Inputs that it does not need are left out."""
+    model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="tfbridge")
+    graph, weights = model.graph, {}
+    graph.name = name
+    names = {value: label for label, value in inputs.items()}
+    used, domains = set(), {""}
+
+    def name_of(value: Value | None) -> str:
+        if value is None:
+            return ""
+        if value not in names:
+            assert value.constant is not None
+            label = names[value] = f"c{len(names)}"
+            if (weight := _add_initializer(graph, label, value.constant)) is not None:
+                weights[label] = weight
+        used.add(value)
+        return names[value]
+
+    # An output needs a node of its own: it cannot be an input, a constant or another output.
+    copies = []
+    for label, value in outputs.items():
+        if value.producer is None or value in names:
+            copies.append((label, value))
+        else:
+            names[value] = label
+    for index, node in enumerate(ordered(outputs.values())):
+        for position, value in enumerate(node.outputs):
+            if value not in names:
+                names[value] = f"t{index}_{position}"
+                _describe(graph.value_info.add(), names[value], value)
+        _add_node(graph, node, name_of).name = f"{node.origin}#{index}"
+        domains.add(node.domain)
+    for label, value in copies:
+        graph.node.add(op_type="Identity", input=[name_of(value)], output=[label])
+    for label, value in inputs.items():
+        if value in used:
+            _describe(graph.input.add(), label, value)
+    for label, value in outputs.items():
+        _describe(graph.output.add(), label, value)
+    for domain in sorted(domains):
+        model.opset_import.add(domain=domain, version=1 if domain else OPSET)
+    return Model(model, weights)
+
+
+def single_node_model(node: Node) -> onnx.ModelProto:
+    """A model of `node` alone, with shapes left open so that only its op and dtypes decide whether it loads."""
+    model = onnx.ModelProto(ir_version=IR_VERSION)
+    model.graph.name = "probe"
+    names: dict[Value | None, str] = {None: ""}
+    for values, infos in ((node.inputs, model.graph.input), (node.outputs, model.graph.output)):
+        for value in values:
+            if value is not None and value not in names:
+                names[value] = f"t{len(names)}"
+                infos.add(name=names[value]).type.tensor_type.elem_type = ONNX_TYPES[value.dtype]
+    _add_node(model.graph, node, names.__getitem__)
+    for domain in {"", node.domain}:
+        model.opset_import.add(domain=domain, version=1 if domain else OPSET)
+    return model
+
+
+def _add_node(graph: onnx.GraphProto, node: Node, name_of: Callable[[Value | None], str]) -> onnx.NodeProto:
+    return graph.node.add(
+        op_type=node.op,
+        domain=node.domain,
+        input=map(name_of, node.inputs),
+        output=map(name_of, node.outputs),
+        attribute=[helper.make_attribute(key, _attribute(item)) for key, item in node.attrs.items()],
+    )
+
+
+def _attribute(item: Any) -> Any:
+    if isinstance(item, np.ndarray):
+        return onnx.numpy_helper.from_array(item)
+    if isinstance(item, Sequence) and not isinstance(item, (str, bytes)):
+        return [_attribute(part) for part in item]
+    return int(item) if isinstance(item, (Symbolic, bool)) else item
+
+
+def _add_initializer(graph: onnx.GraphProto, name: str, array: np.ndarray) -> np.ndarray | None:
+    """Declare a constant. Returns its elements if they are to be passed separately."""
+    tensor = graph.initializer.add(name=name, data_type=ONNX_TYPES[array.dtype], dims=array.shape)
+    if array.nbytes <= INLINE_BYTES:
+        tensor.raw_data = array.tobytes()
+        return None
+    tensor.data_location = TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value=name)
+    tensor.external_data.add(key="length", value=str(array.nbytes))
+    return np.ascontiguousarray(array)
+
+
+def _describe(info: onnx.ValueInfoProto, name: str, value: Value) -> None:
+    info.name = name
+    tensor = info.type.tensor_type
+    tensor.elem_type = ONNX_TYPES[value.dtype]
+    tensor.shape.SetInParent()
+    for size in value.shape:
+        if isinstance(size, Symbolic):
+            tensor.shape.dim.add(dim_param=size.label)
+        else:
+            tensor.shape.dim.add(dim_value=size)

@@ -1,0 +1,98 @@
+"""Reads TensorFlow's `NodeDef`s: their inputs, attributes and output types."""
+
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from .dtypes import from_tensorflow
+from .errors import Unsupported
+
+GraphDef: TypeAlias = tf.compat.v1.GraphDef
+NodeDef: TypeAlias = tf.compat.v1.NodeDef
+AttrValue: TypeAlias = tf.compat.v1.AttrValue
+
+#: A node's name and one of its output positions.
+Port: TypeAlias = tuple[str, int]
+
+
+def port(text: str) -> Port:
+    name, _, index = text.partition(":")
+    return name, int(index or 0)
+
+
+def port_name(name: str, index: int) -> str:
+    return f"{name}:{index}" if index else name
+
+
+def data_inputs(node: NodeDef) -> list[Port]:
+    return [port(text) for text in node.input if text[0] != "^"]
+
+
+def control_inputs(node: NodeDef) -> list[str]:
+    return [text[1:] for text in node.input if text[0] == "^"]
+
+
+@cache
+def op_def(op: str) -> Any:
+    """The op's `OpDef`, or None for a function call or an op of our own making."""
+    try:
+        return tf.Graph().op_def_for_type(op)
+    except tf.errors.NotFoundError:
+        return None
+
+
+@cache
+def _defaults(op: str) -> dict[str, AttrValue]:
+    return {attr.name: attr.default_value for attr in op_def(op).attr if attr.HasField("default_value")}
+
+
+def attribute(node: NodeDef, name: str) -> AttrValue:
+    return node.attr[name] if name in node.attr else _defaults(node.op)[name]
+
+
+def is_default(node: NodeDef, name: str) -> bool:
+    return name not in node.attr or node.attr[name] == _defaults(node.op).get(name)
+
+
+def argument_types(node: NodeDef, argument: Any) -> list[int]:
+    """The `DataType` numbers of the tensors that make up one of the op's input or output arguments."""
+    if argument.type_list_attr:
+        return list(attribute(node, argument.type_list_attr).list.type)
+    dtype = attribute(node, argument.type_attr).type if argument.type_attr else argument.type
+    return [dtype] * (attribute(node, argument.number_attr).i if argument.number_attr else 1)
+
+
+def input_types(node: NodeDef) -> list[int]:
+    return [dtype for argument in op_def(node.op).input_arg for dtype in argument_types(node, argument)]
+
+
+def output_types(node: NodeDef) -> list[int]:
+    return [dtype for argument in op_def(node.op).output_arg for dtype in argument_types(node, argument)]
+
+
+def decode(value: AttrValue) -> Any:
+    """An attribute as Python data: text for strings, NumPy's dtypes for types, and arrays for tensors."""
+    kind = value.WhichOneof("value")
+    if kind != "list":
+        return _decode(kind, getattr(value, kind))
+    return [_decode(field.name, item) for field, items in value.list.ListFields() for item in items]
+
+
+def constant_value(node: NodeDef) -> np.ndarray:
+    return _decode("tensor", node.attr["value"].tensor)
+
+
+def _decode(kind: str, item: Any) -> Any:
+    if kind == "s":
+        return item.decode(errors="replace")
+    if kind == "type":
+        return from_tensorflow(item)
+    if kind == "tensor":
+        return np.asarray(tf.make_ndarray(item), from_tensorflow(item.dtype))
+    if kind == "shape":
+        return None if item.unknown_rank else [dim.size for dim in item.dim]
+    if kind == "func":
+        raise Unsupported("calls a function")
+    return item

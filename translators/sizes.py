@@ -1,0 +1,61 @@
+"""Replaces symbolic integers with the ONNX nodes that compute them from the inputs."""
+
+from typing import Any
+
+import numpy as np
+
+from .dtypes import INT64, ONNX_TYPES
+from .ir import Node, Value, ordered
+from .rewrites import Graph
+from .subgraph import input_name
+from .symbolic import Evaluator
+
+_BINARY = {"add": "Add", "mul": "Mul", "min": "Min", "max": "Max"}
+
+
+def compute_sizes(graph: Graph) -> None:
+    b = graph.b
+
+    def emit(op: str, *inputs: Value, shape: tuple[int, ...] = (1,), dtype: np.dtype = INT64, **attrs: Any) -> Value:
+        # Not checked against the backend: ORT computes sizes on the host wherever the model runs.
+        node = Node(op, list(inputs), attrs, origin="sizes")
+        node.outputs = [b.value(dtype, shape, producer=node)]
+        return node.outputs[0]
+
+    def spell(kind: str, first: Any, second: Any) -> Value:
+        if kind == "const":
+            return b.dims([first])
+        if kind == "size":
+            return emit("Shape", graph.inputs[input_name(first)], start=second, end=second + 1)
+        if kind == "data":
+            value, axis = next(found for size, found in b.measured.items() if (first,) in size.terms)
+            return emit("Shape", value, start=axis, end=axis + 1)
+        if kind == "element":
+            source = graph.inputs[input_name(first)]
+            flat = emit("Reshape", source, b.dims([-1]), shape=(int(source.size),), dtype=source.dtype)
+            return emit("Cast", emit("Gather", flat, b.dims([second]), dtype=source.dtype), to=ONNX_TYPES[INT64])
+        if kind == "floordiv":
+            return emit("Div", emit("Sub", first, emit("Mod", first, second)), second)
+        return emit(_BINARY[kind], first, second)
+
+    evaluate = Evaluator(b.scope, spell)
+    computed: dict[tuple[Any, ...], Value] = {}
+
+    def compute(value: Value) -> Value:
+        if value.known is None or value.constant is not None:
+            return value
+        shape, items = value.known.shape, value.known.ravel().tolist()
+        key = (value.dtype, shape, *items)
+        if key not in computed:
+            parts = [evaluate(item) for item in items]
+            result = parts[0] if len(parts) == 1 else emit("Concat", *parts, shape=(len(parts),), axis=0)
+            if len(shape) != 1:
+                result = emit("Reshape", result, b.dims(shape), shape=shape)
+            if value.dtype != INT64:
+                result = emit("Cast", result, shape=shape, dtype=value.dtype, to=ONNX_TYPES[value.dtype])
+            computed[key] = result
+        return computed[key]
+
+    for node in ordered([*graph.outputs.values(), *(value for value, _ in b.measured.values())]):
+        node.inputs = [None if value is None else compute(value) for value in node.inputs]
+    graph.outputs = {name: compute(value) for name, value in graph.outputs.items()}

@@ -1,0 +1,63 @@
+"""A cluster's TensorFlow graph, in the form that both the translator and the fallback session take."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from . import nodes
+from .dispatch import static_positions
+from .nodes import GraphDef, NodeDef, Port
+
+#: Ops whose result follows from their input's shape alone.
+SHAPE_OPS = frozenset(["Shape", "ShapeN", "Size", "Rank"])
+
+
+def input_name(index: int) -> str:
+    return f"tfbridge_input_{index}"
+
+
+def output_name(index: int) -> str:
+    return f"tfbridge_output_{index}"
+
+
+class Subgraph:
+    """A `GraphDef` in topological order, between numbered Placeholder and Identity nodes."""
+
+    def __init__(self, graph: GraphDef) -> None:
+        self.graph = graph
+        self.nodes = {node.name: node for node in graph.node}
+        self.inputs = self._numbered(map(input_name, range(len(self.nodes))))
+        self.outputs = self._numbered(map(output_name, range(len(self.nodes))))
+
+    @classmethod
+    def build(
+        cls, input_types: Iterable[int], body: Iterable[NodeDef], outputs: Iterable[tuple[Port, int]]
+    ) -> "Subgraph":
+        """`body` reads `input_name(i)`; each of `outputs` is a port in it, with its `DataType` number."""
+        graph = GraphDef()
+        for index, dtype in enumerate(input_types):
+            graph.node.add(name=input_name(index), op="Placeholder").attr["dtype"].type = dtype
+        graph.node.extend(body)
+        for index, (port, dtype) in enumerate(outputs):
+            graph.node.add(name=output_name(index), op="Identity", input=[nodes.port_name(*port)]).attr[
+                "T"
+            ].type = dtype
+        return cls(graph)
+
+    @cached_property
+    def needed_at_compile_time(self) -> frozenset[str]:
+        """The nodes and inputs whose values lead to an operand that a translator reads."""
+        needed: set[str] = set()
+        for node in reversed(self.graph.node):
+            inputs = nodes.data_inputs(node)
+            if node.name in needed and node.op not in SHAPE_OPS:
+                needed.update(name for name, _ in inputs)
+            needed.update(inputs[position][0] for position in static_positions(node))
+        return frozenset(needed)
+
+    def _numbered(self, names: Iterable[str]) -> list[NodeDef]:
+        found = []
+        for name in names:
+            if name not in self.nodes:
+                break
+            found.append(self.nodes[name])
+        return found

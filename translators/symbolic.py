@@ -1,0 +1,326 @@
+"""Sizes that may change between calls, usable as ordinary integers.
+
+A `Symbolic` is a polynomial over the sizes and small integer operands of a cluster's inputs. It also carries the
+value that it has in the call being compiled. Arithmetic builds expressions. A comparison, or `int()`, answers from
+that value and records the answer as a condition; the kernel uses a compilation only for calls that meet them all.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from .errors import Unsupported
+
+Terms: TypeAlias = dict[tuple[int, ...], int]  # Sorted atom numbers -> coefficient.
+
+_RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge}
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"floordiv": operator.floordiv, "min": min, "max": max}
+
+
+@dataclass(frozen=True, eq=False)
+class Atom:
+    """A factor of a polynomial.
+
+    `size` (input, axis) and `element` (input, flat index) come from the call; `data` is a size known only after
+    a run; `floordiv`, `min` and `max` take two sizes.
+    """
+
+    kind: str
+    args: tuple[Any, Any]
+    hint: int | None
+    minimum: int | None
+
+
+class Scope:
+    """The atoms of one translation, and the conditions that it has come to rely on."""
+
+    def __init__(self) -> None:
+        self.atoms: list[Atom] = []
+        self.conditions: dict[tuple[str, Symbolic], str] = {}  # (relation to 0, expression) -> node that asked.
+        self.node = ""
+        self._numbers: dict[tuple[str, Any, Any], int] = {}
+
+    def atom(self, kind: str, first: Any, second: Any, hint: int | None, minimum: int | None = None) -> Symbolic:
+        number = self._numbers.setdefault((kind, first, second), len(self.atoms))
+        if number == len(self.atoms):
+            self.atoms.append(Atom(kind, (first, second), hint, minimum))
+        return Symbolic(self, {(number,): 1})
+
+    def decide(self, relation: str, size: Dim) -> bool:
+        """Whether `size relation 0` holds in this call. The answer becomes a condition unless it always holds."""
+        if isinstance(size, int):
+            return bool(_RELATIONS[relation](size, 0))
+        low, negated_high = _minimum(size), _minimum(-size)
+        if low is not None and (low > 0 or (low == 0 and relation == ">=")):
+            return relation != "=="
+        if negated_high is not None and negated_high > 0:
+            return relation == "!="
+        if size.hint is None:
+            raise Unsupported("needs a size that depends on the data")
+        holds = bool(_RELATIONS[relation](size.hint, 0))
+        if not holds:
+            relation, size = {"==": ("!=", size), "!=": ("==", size), ">=": (">=", -size - 1)}[relation]
+        assert isinstance(size, Symbolic)
+        self.conditions.setdefault((relation, size), self.node)
+        return holds
+
+
+class Symbolic:
+    """An integer expression. See the module's docstring."""
+
+    __slots__ = ("_hash", "hint", "scope", "terms")
+
+    def __init__(self, scope: Scope, terms: Terms) -> None:
+        self.scope, self.terms = scope, terms
+        self._hash = hash(frozenset(terms.items()))
+        hints: list[list[Any]] = [[factor, *(scope.atoms[n].hint for n in atoms)] for atoms, factor in terms.items()]
+        self.hint: int | None = None if any(None in term for term in hints) else sum(map(math.prod, hints))
+
+    def _make(self, terms: Iterable[tuple[tuple[int, ...], int]]) -> Dim:
+        total: Terms = {}
+        for atoms, factor in terms:
+            total[atoms] = total.get(atoms, 0) + factor
+        total = {atoms: factor for atoms, factor in total.items() if factor}
+        return Symbolic(self.scope, total) if any(total) else total.get((), 0)
+
+    def __add__(self, other: Dim) -> Dim:
+        if not _is_size(other):
+            return NotImplemented
+        return self._make([*self.terms.items(), *_terms(other).items()])
+
+    def __mul__(self, other: Dim) -> Dim:
+        if not _is_size(other):
+            return NotImplemented
+        return self._make(
+            (tuple(sorted(left + right)), f * g) for left, f in self.terms.items() for right, g in _terms(other).items()
+        )
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        if other == 0:
+            raise ZeroDivisionError("a size is divided by zero")
+        if same(self, other):
+            return 1
+        whole, rest = [], []
+        if len(_terms(other)) == 1:
+            ((divisor_atoms, divisor),) = _terms(other).items()
+            for atoms, factor in self.terms.items():
+                left = _without(atoms, divisor_atoms)
+                if left is not None and factor % divisor == 0:
+                    whole.append((left, factor // divisor))
+                else:
+                    rest.append((atoms, factor))
+        remainder = self._make(rest) if whole else self
+        return self._make(whole) + (0 if same(remainder, 0) else _apply("floordiv", remainder, other))
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        if self == 0:
+            raise ZeroDivisionError("a size is divided by zero")
+        return 0 if other == 0 else _apply("floordiv", other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    def __abs__(self) -> Dim:
+        return maximum(self, -self)
+
+    def __eq__(self, other: Any) -> bool:
+        return _is_size(other) and self.scope.decide("==", self - other)
+
+    def __ne__(self, other: Any) -> bool:
+        return not self == other
+
+    def __ge__(self, other: Dim) -> bool:
+        return self.scope.decide(">=", self - other)
+
+    def __gt__(self, other: Dim) -> bool:
+        return self >= other + 1
+
+    def __le__(self, other: Dim) -> bool:
+        return not self > other
+
+    def __lt__(self, other: Dim) -> bool:
+        return not self >= other
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __index__(self) -> int:
+        """Today's value, to which the compilation is then tied."""
+        if self.hint is None:
+            raise Unsupported("needs a size that depends on the data")
+        self.scope.decide("==", self - self.hint)
+        return self.hint
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        return "?" if self.hint is None else str(self.hint)
+
+    @property
+    def label(self) -> str:
+        """A name that two sizes share only if they are the same expression."""
+        terms = sorted(self.terms.items())
+        return "+".join("*".join([str(f)] * (f != 1 or not atoms) + [f"s{n}" for n in atoms]) for atoms, f in terms)
+
+
+Dim: TypeAlias = int | Symbolic
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def same(left: Dim, right: Dim) -> bool:
+    """Whether two sizes are equal in every call. Unlike `==` it records no condition: use it for short cuts."""
+    return _terms(left) == _terms(right)
+
+
+def same_shape(left: Iterable[Dim], right: Iterable[Dim]) -> bool:
+    return list(map(_terms, left)) == list(map(_terms, right))
+
+
+def minimum(left: Dim, right: Dim) -> Dim:
+    """`min`, without a condition on which is smaller."""
+    return (
+        left
+        if _never_negative(right - left)
+        else right
+        if _never_negative(left - right)
+        else _apply("min", left, right)
+    )
+
+
+def maximum(left: Dim, right: Dim) -> Dim:
+    """`max`, without a condition on which is larger."""
+    return (
+        left
+        if _never_negative(left - right)
+        else right
+        if _never_negative(right - left)
+        else _apply("max", left, right)
+    )
+
+
+def ceil_div(size: Dim, divisor: Dim) -> Dim:
+    return (size + divisor - 1) // divisor
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def hint(size: Dim) -> int:
+    """Today's value with no condition, for estimates that cannot change a result."""
+    return (size.hint or 1) if isinstance(size, Symbolic) else size
+
+
+class Evaluator:
+    """Spells sizes out in another language, each part once.
+
+    `emit(kind, first, second)` gets `const`, an atom's kind, `add` or `mul`, and returns its result.
+    """
+
+    def __init__(self, scope: Scope, emit: Callable[[str, Any, Any], Any]) -> None:
+        self._scope, self._emit = scope, emit
+        self._atoms: dict[int, Any] = {}
+        self._sizes: dict[Dim, Any] = {}
+
+    def __call__(self, size: Dim) -> Any:
+        if size not in self._sizes:
+            self._sizes[size] = self._emit("const", size, 0) if isinstance(size, int) else self._sum(size)
+        return self._sizes[size]
+
+    def _sum(self, size: Symbolic) -> Any:
+        self._spell_atoms(size)
+        total = None
+        for atoms, factor in size.terms.items():
+            term, *others = [self._atoms[n] for n in atoms] + ([self(factor)] if factor != 1 or not atoms else [])
+            for other in others:
+                term = self._emit("mul", term, other)
+            total = term if total is None else self._emit("add", total, term)
+        return total
+
+    def _spell_atoms(self, size: Symbolic) -> None:
+        # An atom's arguments have lower numbers, so ascending order needs no recursion however deep they nest.
+        needed, pending = set(), [size]
+        while pending:
+            for number in {n for atoms in pending.pop().terms for n in atoms}:
+                if number not in needed and number not in self._atoms:
+                    needed.add(number)
+                    pending += [arg for arg in self._scope.atoms[number].args if isinstance(arg, Symbolic)]
+        for number in sorted(needed):
+            atom = self._scope.atoms[number]
+            args = map(self, atom.args) if atom.kind in _FUNCTIONS else atom.args
+            self._atoms[number] = self._emit(atom.kind, *args)
+
+
+def _is_size(value: object) -> bool:
+    return hasattr(value, "__index__") and getattr(value, "ndim", 0) == 0
+
+
+def _terms(size: Dim) -> Terms:
+    return size.terms if isinstance(size, Symbolic) else {(): int(size)}
+
+
+def _without(atoms: tuple[int, ...], removed: tuple[int, ...]) -> tuple[int, ...] | None:
+    left = list(atoms)
+    for number in removed:
+        if number not in left:
+            return None
+        left.remove(number)
+    return tuple(left)
+
+
+def _minimum(size: Dim) -> int | None:
+    """A lower bound, where one is plain to see."""
+    if not isinstance(size, Symbolic):
+        return int(size)
+    total = 0
+    for atoms, factor in size.terms.items():
+        lows: list[Any] = [size.scope.atoms[n].minimum for n in atoms]
+        if atoms and (factor < 0 or None in lows):
+            return None
+        total += factor * math.prod(lows)
+    return total
+
+
+def _never_negative(size: Dim) -> bool:
+    low = _minimum(size)
+    return low is not None and low >= 0
+
+
+def _apply(kind: str, left: Dim, right: Dim) -> Dim:
+    sizes = [size if isinstance(size, Symbolic) else int(size) for size in (left, right)]
+    hints: list[Any] = [size.hint if isinstance(size, Symbolic) else size for size in sizes]
+    value = None if None in hints else _FUNCTIONS[kind](*hints)
+    scope = next((size.scope for size in sizes if isinstance(size, Symbolic)), None)
+    if scope is None:
+        assert value is not None
+        return value
+    lows = [low for low in map(_minimum, sizes) if low is not None and low >= 0]
+    if kind == "max":
+        low = max(lows, default=None)
+    elif len(lows) < 2:
+        low = None
+    else:
+        low = min(lows) if kind == "min" else lows[0] // lows[1] if isinstance(sizes[1], int) else 0
+    return scope.atom(kind, sizes[0], sizes[1], value, low)

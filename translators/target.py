@@ -1,0 +1,29 @@
+"""What a translation needs to know of the backend: its name, and which kernels it has."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .ir import Node
+from .model import single_node_model
+
+#: Parts of ORT's optimizer that change answers, by the names that `optimization.disable_specified_optimizers` takes.
+UNSAFE_OPTIMIZERS = (
+    "Pad_Fusion",  # Merges a zero Pad into MaxPool, where the zeros no longer win.
+    "DivMulFusion",  # Turns (1 / x) * y into y / x, for integers too.
+)
+
+
+class Target:
+    """Learns each kernel's existence by asking the backend to load a model of one node."""
+
+    def __init__(self, name: str, loads: Callable[[bytes], bool]) -> None:
+        self.name = name
+        self._loads = loads
+        self._kernels: dict[tuple[Any, ...], bool] = {}
+
+    def runs(self, node: Node) -> bool:
+        inputs = tuple(dict.fromkeys(value.dtype for value in node.inputs if value is not None))
+        key = (node.domain, node.op, inputs, node.outputs[0].dtype)
+        if key not in self._kernels:
+            self._kernels[key] = self._loads(single_node_model(node).SerializeToString())
+        return self._kernels[key]

@@ -1,0 +1,133 @@
+"""Translates a whole cluster for one call's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from . import model, nodes
+from .builder import Builder
+from .dispatch import translate_node, widen
+from .dtypes import FLOAT32, INT32, INT64, PARTS, from_tensorflow
+from .emitter import FOLD_LIMIT
+from .errors import Unsupported
+from .ir import Value
+from .model import Model
+from .rewrites import REWRITES, Graph
+from .sizes import compute_sizes
+from .subgraph import Subgraph, input_name, output_name
+from .symbolic import Dim, Scope, Shape
+from .target import Target
+
+#: The name of the extra output, a float32 scalar that is 0 unless the call must be run again in TensorFlow.
+GUARD = "tfbridge_guard"
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One input of the call being compiled, and how much of it the compilation may rely on."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    elements: np.ndarray | None = None  # Needed if it is frozen, or a translator reads it.
+    frozen: bool = False
+    changing_axes: frozenset[int] = field(default_factory=frozenset)
+    changing_elements: frozenset[int] = field(default_factory=frozenset)  # Flat indices; int32 and int64 only.
+
+
+@dataclass(frozen=True)
+class Translation:
+    model: Model
+    feeds: list[int]  # The cluster inputs that the model takes, in its order.
+    guarded: bool
+    output_shapes: list[Shape]
+
+
+def translate(
+    subgraph: Subgraph,
+    arguments: Sequence[Argument],
+    b: Builder | Target,
+    rewrites: Sequence[Callable[[Graph], None]] = REWRITES,
+) -> Translation:
+    """Raises `Unsupported`, naming the node. Either way, `b.scope` then holds the conditions relied on."""
+    b = Builder(b) if isinstance(b, Target) else b
+    try:
+        inputs, outputs = _translate_nodes(b, subgraph, arguments)
+        shapes = [value.shape for value in outputs]
+        named = {output_name(i): b.as_pairs(v) if v.dtype in PARTS else v for i, v in enumerate(outputs)}
+        if b.guards:
+            named[GUARD] = _violations(b)
+        graph = Graph(b, inputs, named)
+        for rewrite in (*rewrites, compute_sizes):
+            rewrite(graph)
+        written = model.write(graph.inputs, graph.outputs)
+        taken = {info.name for info in written.proto.graph.input}
+        feeds = [index for index in range(len(arguments)) if input_name(index) in taken]
+        return Translation(written, feeds, GUARD in named, shapes)
+    finally:
+        b.release()
+
+
+def _translate_nodes(
+    b: Builder, subgraph: Subgraph, arguments: Sequence[Argument]
+) -> tuple[dict[str, Value], list[Value]]:
+    inputs: dict[str, Value] = {}
+    values: dict[str, list[Value]] = {}
+    positions = {node.name: index for index, node in enumerate(subgraph.inputs)}
+    for node in subgraph.graph.node:
+        b.folding = node.name in subgraph.needed_at_compile_time
+        try:
+            if node.name in positions:
+                index = positions[node.name]
+                inputs[node.name], value = _bind(b, index, arguments[index])
+                values[node.name] = [widen(b, value)]
+            elif node.op == "Const":
+                values[node.name] = [widen(b, b.const(nodes.constant_value(node)))]
+            else:
+                operands = [values[name][index] for name, index in nodes.data_inputs(node)]
+                values[node.name] = translate_node(b, node, operands)
+        except Unsupported as error:
+            raise type(error)(f"{node.name} ({node.op}): {error}") from error
+    b.folding = False
+    return inputs, [b.cast(values[node.name][0], from_tensorflow(node.attr["T"].type)) for node in subgraph.outputs]
+
+
+def _bind(b: Builder, index: int, argument: Argument) -> tuple[Value, Value]:
+    """The model's input for an argument, and the value that translators see."""
+    shape: list[Dim] = [
+        b.scope.atom("size", index, axis, size, 1)
+        if size and axis in argument.changing_axes and not b.folding
+        else size
+        for axis, size in enumerate(argument.shape)
+    ]
+    if argument.dtype in PARTS:
+        fed = b.value(PARTS[argument.dtype], [*shape, 2])
+        seen = b.as_complex(fed)
+    else:
+        fed = seen = b.value(argument.dtype, shape)
+    if argument.frozen:
+        seen = b.const(argument.elements)
+    elif b.folding:
+        if argument.elements is None or argument.elements.size > FOLD_LIMIT or argument.dtype.itemsize > 8:
+            raise Unsupported(f"an operand of shape {list(argument.shape)} is too large to read at compile time")
+        seen = b.const(_symbolic_elements(b.scope, index, argument, argument.elements), argument.dtype)
+    return fed, seen
+
+
+def _symbolic_elements(scope: Scope, index: int, argument: Argument, elements: np.ndarray) -> Any:
+    if argument.dtype not in (INT32, INT64) or not argument.changing_elements:
+        return elements
+    items = [
+        scope.atom("element", index, position, item) if position in argument.changing_elements else item
+        for position, item in enumerate(elements.ravel().tolist())
+    ]
+    return np.array(items, object).reshape(elements.shape)
+
+
+def _violations(b: Builder) -> Value:
+    # In float32, the one type that every backend can reduce.
+    counts = [b.reduce("Max", b.cast(~ok, FLOAT32), range(ok.rank)) for ok in b.guards]
+    return b.reduce("Max", b.concat([b.reshape(count, [1]) for count in counts], 0), [0])
