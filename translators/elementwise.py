@@ -60,6 +60,8 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
     "Not": np.logical_not,
     "Or": np.logical_or,
     "Reciprocal": np.reciprocal,
+    "Round": np.rint,
+    "Sign": np.sign,
     "Sqrt": np.sqrt,
     "Sub": np.subtract,
     "Sum": lambda *xs: reduce(np.add, xs),

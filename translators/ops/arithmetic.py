@@ -1,0 +1,141 @@
+"""Sums, products, powers, extremes and biases."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ..builder import Builder
+from ..errors import Unsupported, require
+from ..ir import Value
+from ..registry import translates
+from .complex import multiply, partwise
+from .elementary import log1p
+from .operands import broadcast_shape, require_same_shape, unless_zero
+
+#: An integer exponent that is not a constant is unrolled over this many bits.
+_EXPONENT_BITS = 7
+
+
+@translates("Add", "AddV2")
+def add(b: Builder, x: Value, y: Value) -> Value:
+    broadcast_shape(x, y)
+    return partwise(b, b.Add, x, y)
+
+
+@translates("Sub")
+def sub(b: Builder, x: Value, y: Value) -> Value:
+    broadcast_shape(x, y)
+    return partwise(b, b.Sub, x, y)
+
+
+@translates("AddN")
+def add_n(b: Builder, xs: list[Value]) -> Value:
+    require_same_shape(*xs)
+    return partwise(b, lambda *terms: reduce(b.Add, terms), *xs)
+
+
+@translates("AccumulateNV2")
+def accumulate_n(b: Builder, xs: list[Value], *, shape: Any) -> Value:
+    del shape  # Only for shape inference.
+    return add_n(b, xs)
+
+
+@translates("Mul")
+def mul(b: Builder, x: Value, y: Value) -> Value:
+    broadcast_shape(x, y)
+    return multiply(b, x, y)
+
+
+@translates("MulNoNan")
+def mul_no_nan(b: Builder, x: Value, y: Value) -> Value:
+    broadcast_shape(x, y)
+    return unless_zero(b, y, x * y)
+
+
+@translates("SquaredDifference")
+def squared_difference(b: Builder, x: Value, y: Value) -> Value:
+    broadcast_shape(x, y)
+    difference = x - y
+    return difference * difference
+
+
+@translates("Xlogy")
+def xlogy(b: Builder, x: Value, y: Value) -> Value:
+    broadcast_shape(x, y)
+    return unless_zero(b, x, x * b.Log(y))
+
+
+@translates("Xlog1py")
+def xlog1py(b: Builder, x: Value, y: Value) -> Value:
+    broadcast_shape(x, y)
+    return unless_zero(b, x, x * log1p(b, y))
+
+
+@translates("Pow")
+def power(b: Builder, x: Value, y: Value) -> Value:
+    shape = broadcast_shape(x, y)
+    if x.dtype.kind != "i":
+        return b.Pow(x, y)
+    if not all(shape):
+        return b.full(shape, 0, x.dtype)
+    # ORT's integer Pow rounds through float64 and saturates. Repeated squaring wraps, as TensorFlow does.
+    if y.constant is not None:
+        require((y.constant >= 0).all(), f"an integer cannot be raised to the power {y.constant.min()}")
+        bits = int(y.constant.max()).bit_length()
+    else:
+        bits, largest = _EXPONENT_BITS, 2**_EXPONENT_BITS - 1
+        b.guard((y >= 0) & ((y <= largest) | ((x >= -1) & (x <= 1))))
+        y = b.Min(y, b.Mod(y, 2) + (largest - 1))  # For -1, 0 and 1 only the parity matters.
+    factors = []
+    for position in range(bits):
+        x = x * x if position else x
+        bit, y = b.Mod(y, 2), y / 2
+        if bit.constant is None or bit.constant.any():
+            factors.append(x if bit.constant is not None and bit.constant.all() else (x - 1) * bit + 1)
+    return b.expand(reduce(b.Mul, factors or [b.const(1, x.dtype)]), shape)
+
+
+@translates("Maximum")
+def maximum(b: Builder, x: Value, y: Value) -> Value:
+    broadcast_shape(x, y)
+    return b.Max(x, y)
+
+
+@translates("Minimum")
+def minimum(b: Builder, x: Value, y: Value) -> Value:
+    broadcast_shape(x, y)
+    return b.Min(x, y)
+
+
+@translates("ClipByValue")
+def clip_by_value(b: Builder, x: Value, low: Value, high: Value) -> Value:
+    for bound in (low, high):
+        if x.dtype.kind != "i" and x.dtype.kind != "u":
+            b.guard(b.Equal(bound, bound))  # TensorFlow ignores a bound that is NaN.
+        if bound.rank:
+            require_same_shape(x, bound)
+    fixed = [bound.constant for bound in (low, high) if bound.rank == 0 and bound.constant is not None]
+    if len(fixed) == 2 and np.less_equal(*fixed) and not b.folding:
+        return b.Clip(x, low, high)
+    return b.Max(b.Min(x, high), low)  # Where bounds cross the lower one wins; in ONNX's Clip the upper one does.
+
+
+@translates("BiasAdd", "BiasAddV1")
+def bias_add(b: Builder, x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
+    axis = _channel_axis(x, data_format)
+    require(bias.shape == (x.shape[axis],), f"a bias of shape {list(bias.shape)} does not fit {list(x.shape)}")
+    return partwise(b, lambda left, right: left + b.unsqueeze(right, *range(1, x.rank - axis)), x, bias)
+
+
+@translates("BiasAddGrad")
+def bias_add_grad(b: Builder, gradients: Value, *, data_format: str) -> Value:
+    if gradients.dtype.kind in "iu":
+        raise Unsupported(f"a sum of {gradients.dtype} would not wrap as TensorFlow's does")
+    axis = _channel_axis(gradients, data_format)
+    return partwise(b, lambda x: b.reduce("Sum", x, set(range(gradients.rank)) - {axis}), gradients)
+
+
+def _channel_axis(x: Value, data_format: str) -> int:
+    require(x.rank >= 2, f"needs rank 2 or more, got shape {list(x.shape)}")
+    return 1 if data_format == "NCHW" else x.rank - 1

@@ -1,0 +1,37 @@
+"""Conversions between element types."""
+
+import ml_dtypes
+import numpy as np
+
+from ..builder import Builder
+from ..dispatch import widen
+from ..dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INT32, INT64, PARTS
+from ..ir import Static, Value
+from ..registry import translates
+from .complex import join, parts, partwise
+
+#: The conversions on which `Truncate` has an effect.
+_TRUNCATED = {(FLOAT64, FLOAT32), (FLOAT64, FLOAT16), (FLOAT32, FLOAT16), (FLOAT32, BFLOAT16)}
+
+
+@translates("Cast", widens=False)
+def cast(b: Builder, x: Value, *, DstT: np.dtype, Truncate: bool) -> Value:
+    def convert(real: Value) -> Value:
+        return _convert(b, real, PARTS.get(DstT, DstT), Truncate)
+
+    if x.dtype in PARTS and DstT in PARTS:
+        return partwise(b, convert, x)
+    if DstT in PARTS:
+        return join(b, convert(x), b.const(0, PARTS[DstT]))
+    return convert(parts(b, x)[0] if x.dtype in PARTS else x)
+
+
+def _convert(b: Builder, x: Value, dtype: np.dtype, truncate: bool) -> Value:
+    if b.folding and x.known is not None and x.constant is None and dtype not in (INT32, INT64):
+        # Only integers can be symbolic, so a size that is scaled as a float ties the compilation to its value.
+        x = ~b.Equal(x, 0) if dtype == BOOL else b.const(Static(x.known, x.dtype).numpy())
+    if truncate and (x.dtype, dtype) in _TRUNCATED:
+        # Where rounding went away from zero, shrink by enough to round to the neighbour.
+        nearest = b.cast(widen(b, b.cast(x, dtype)), x.dtype)
+        x = b.Where(b.Abs(nearest) > b.Abs(x), nearest * (1 - float(ml_dtypes.finfo(dtype).epsneg)), nearest)
+    return b.cast(widen(b, x), FLOAT32 if dtype in HALVES else dtype)  # The dispatcher rounds to half precision.
