@@ -33,11 +33,13 @@ class Builder(Emitter):
 
     def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
         """`shape` is complete: it has no -1."""
+        if x.dtype in PARTS:
+            return self.as_complex(self.reshape(self.as_pairs(x), [*shape, 2]))
         if x.producer is not None and x.producer.op == "Reshape" and x.producer.inputs[0] is not None:
             x = x.producer.inputs[0]
         if same_shape(x.shape, shape):
             return x
-        if x.known is not None and x.dtype not in PARTS:
+        if x.known is not None:
             return self.const(x.known.reshape([int(size) for size in shape]), x.dtype)
         # A constant target is cheaper, and -1 makes it one when a single size changes.
         moving = [isinstance(size, symbolic.Symbolic) for size in shape]
@@ -52,17 +54,21 @@ class Builder(Emitter):
         return self.reshape(x, shape)
 
     def transpose(self, x: Value, perm: Iterable[int]) -> Value:
+        if x.dtype in PARTS:
+            return self.as_complex(self.transpose(self.as_pairs(x), [*perm, x.rank]))
         perm = list(perm)
         if x.producer is not None and x.producer.op == "Transpose" and x.producer.inputs[0] is not None:
             x, perm = x.producer.inputs[0], [x.producer.attrs["perm"][axis] for axis in perm]
         if perm == sorted(perm):
             return x
-        if x.known is not None and x.dtype not in PARTS:
+        if x.known is not None:
             return self.const(x.known.transpose(perm), x.dtype)
         return self.op("Transpose", x, shape=[x.shape[axis] for axis in perm], perm=perm)
 
     def expand(self, x: Value, shape: Sequence[Dim]) -> Value:
         """Broadcast `x` to exactly `shape`."""
+        if x.dtype in PARTS:
+            return self.as_complex(self.expand(self.as_pairs(x), [*shape, 2]))
         if same_shape(x.shape, shape):
             return x
         if x.known is not None and self.foldable(x, shape=shape):
@@ -80,18 +86,22 @@ class Builder(Emitter):
         return self.cast(self.op("Range", start, limit, step, shape=[count]), dtype)
 
     def concat(self, xs: Sequence[Value], axis: int) -> Value:
+        if xs[0].dtype in PARTS:
+            return self.as_complex(self.concat([self.as_pairs(x) for x in xs], axis % xs[0].rank))
         shape = list(xs[0].shape)
         shape[axis] = sum(x.shape[axis] for x in xs)
         xs = [x for x in xs if not same(x.shape[axis], 0)] or xs[:1]
         if len(xs) == 1:
             return xs[0]
         arrays = [x.known for x in xs if x.known is not None]
-        if len(arrays) == len(xs) and xs[0].dtype not in PARTS:
+        if len(arrays) == len(xs):
             return self.const(np.concatenate(arrays, axis), xs[0].dtype)
         return self.op("Concat", *xs, shape=shape, axis=axis)
 
     def slice(self, x: Value, spans: Mapping[int, tuple[Dim, Dim] | tuple[Dim, Dim, Dim]]) -> Value:
         """For each axis, the indices `range(start, stop[, step])`, which lie within it: a stop of -1 is before 0."""
+        if x.dtype in PARTS:
+            return self.as_complex(self.slice(self.as_pairs(x), {axis % x.rank: span for axis, span in spans.items()}))
         shape, axes = list(x.shape), {}
         for axis, (start, stop, *rest) in spans.items():
             step = int(rest[0]) if rest else 1
@@ -110,7 +120,7 @@ class Builder(Emitter):
         return self.op("Slice", x, starts, stops, self.dims(list(axes)), steps, shape=shape)
 
     def split(self, x: Value, sizes: Sequence[Dim], axis: int) -> list[Value]:
-        if x.known is not None or x.empty or len(sizes) == 1 or not all(sizes):
+        if x.known is not None or x.dtype in PARTS or x.empty or len(sizes) == 1 or not all(sizes):
             starts = [sum(sizes[:index]) for index in range(len(sizes))]
             return [self.slice(x, {axis: (start, start + size)}) for start, size in zip(starts, sizes)]
         outputs = [((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype) for size in sizes]
@@ -118,6 +128,8 @@ class Builder(Emitter):
 
     def gather(self, x: Value, indices: Value, axis: int = 0) -> Value:
         """ONNX's Gather: a negative index counts from the end, and one out of range fails the run."""
+        if x.dtype in PARTS:
+            return self.as_complex(self.gather(self.as_pairs(x), indices, axis))
         shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
         if x.known is not None and indices.known is not None and self.foldable(x, indices, shape=shape):
             positions = np.array([int(item) for item in indices.known.flat], np.int64).reshape(indices.known.shape)
@@ -130,6 +142,8 @@ class Builder(Emitter):
         """Constant padding, with a (before, after) pair for each axis."""
         if all(same(width, 0) for pair in widths for width in pair):
             return x
+        if x.dtype in PARTS and isinstance(element, int) and element == 0:
+            return self.as_complex(self.pad(self.as_pairs(x), [*widths, (0, 0)]))
         shape = [size + before + after for size, (before, after) in zip(x.shape, widths)]
         fill = element if isinstance(element, Value) else self.const(element, x.dtype)
         if x.empty:
@@ -171,7 +185,7 @@ class Builder(Emitter):
         return x.producer.inputs[0]
 
     def as_complex(self, pairs: Value) -> Value:
-        """The inverse of `as_pairs`. No other method takes the result."""
+        """The inverse of `as_pairs`. Only the methods that just move elements take the result."""
         dtype = next(whole for whole, part in PARTS.items() if part == pairs.dtype)
         return self.value(dtype, pairs.shape[:-1], producer=Node("Complex", [pairs], {}))
 
