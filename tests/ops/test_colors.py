@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+from support.cases import Case, check, floats, ints
+
+R = tf.raw_ops
+
+CASES = [
+    Case(R.RGBToHSV, images=floats(2, 9, 3, low=0, high=1)),
+    Case(R.RGBToHSV, images=np.float32([[0, 0, 0], [1, 1, 1], [1, 1, 0], [0, 1, 1], [1, 0, 1]])),
+    Case(R.RGBToHSV, images=np.float32([1, np.nan, 0]), guarded=True),
+    Case(R.RGBToHSV, images=floats(2, 4)),
+    Case(R.HSVToRGB, images=floats(2, 9, 3, low=0, high=1)),
+    Case(R.AdjustContrastv2, images=floats(2, 4, 5, 3), contrast_factor=np.float32(1.5), sums=1),
+    Case(R.AdjustContrastv2, images=floats(4, 5, 1), contrast_factor=0.0, sums=1),
+    Case(R.AdjustContrastv2, images=floats(4, 5), contrast_factor=2.0),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_case(case):
+    check(case)
+
+
+@given(
+    st.sampled_from(["RGBToHSV", "HSVToRGB"]),
+    hnp.array_shapes(min_dims=0, min_side=0),
+    st.sampled_from([np.float32, np.float64]),
+)
+def test_any_colors(op, shape, dtype):
+    check(Case(op, images=np.asarray(ints(*shape, 3, low=-1, high=7) / 5, dtype), sums=1))

@@ -1,0 +1,68 @@
+"""Running sums and products along an axis."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..builder import Builder, axis_of
+from ..dtypes import INT64, UINT64
+from ..errors import require
+from ..ir import Static, Value
+from ..registry import translates
+from .data_guards import guard_finite, guard_no_nan
+from .elementary import log1p
+
+
+def _scanned_axis(x: Value, axis: Static) -> int:
+    require(axis.rank == 0, f"needs a scalar axis, got shape {axis.shape}")
+    return axis_of(axis.item(), x.rank)
+
+
+@translates("Cumsum")
+def cumsum(b: Builder, x: Value, axis: Static, *, exclusive: bool, reverse: bool) -> Value:
+    along = b.const(_scanned_axis(x, axis), INT64)
+    terms = b.cast(x, INT64) if x.dtype == UINT64 else x  # The bits of a sum do not depend on signedness.
+    sums = b.op("CumSum", terms, along, shape=x.shape, exclusive=int(exclusive), reverse=int(reverse))
+    return b.cast(sums, x.dtype)
+
+
+@translates("Cumprod")
+def cumprod(b: Builder, x: Value, axis: Static, *, exclusive: bool, reverse: bool) -> Value:
+    products = _scan(b, x, _scanned_axis(x, axis), b.Mul, 1, exclusive, reverse)
+    guard_finite(b, products)  # The factors are grouped otherwise, and a group may overflow where no prefix does.
+    return products
+
+
+@translates("CumulativeLogsumexp")
+def cumulative_logsumexp(b: Builder, x: Value, axis: Static, *, exclusive: bool, reverse: bool) -> Value:
+    def add_exponentials(left: Value, right: Value) -> Value:
+        larger = b.Max(left, right)
+        return b.Where(b.Abs(larger) < np.inf, larger + log1p(b, b.Exp(b.Min(left, right) - larger)), larger)
+
+    guard_no_nan(b, x)
+    return _scan(b, x, _scanned_axis(x, axis), add_exponentials, -np.inf, exclusive, reverse)
+
+
+def _scan(
+    b: Builder,
+    x: Value,
+    axis: int,
+    combine: Callable[[Value, Value], Value],
+    neutral: float,
+    exclusive: bool,
+    reverse: bool,
+) -> Value:
+    """Each round doubles the number of elements that a result covers."""
+    size = x.shape[axis]
+
+    def shifted(values: Value, distance: int) -> Value:
+        kept = b.slice(values, {axis: (distance, size) if reverse else (0, size - distance)})
+        gap = (0, distance) if reverse else (distance, 0)
+        return b.pad(kept, [gap if a == axis else (0, 0) for a in range(x.rank)], neutral)
+
+    if x.empty:
+        return x
+    x, distance = shifted(x, 1) if exclusive else x, 1
+    while distance < size:
+        x, distance = combine(x, shifted(x, distance)), 2 * distance
+    return x

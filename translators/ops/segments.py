@@ -1,0 +1,199 @@
+"""Reductions of the rows that share an id: segment ops, bin counts, and the sparse matrix product."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..builder import Builder
+from ..dtypes import INT64, PARTS
+from ..errors import Unsupported, require
+from ..ir import Static, Value
+from ..registry import translates
+from ..symbolic import Dim, product, same
+from .data_guards import guard_no_nan, guarded_indices
+from .reductions import all_over
+
+_REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
+
+
+def _combine(b: Builder, kind: str, rows: Value, ids: Value, count: Dim, start: Any) -> Value:
+    """`count` rows, each `start` combined with the rows that have its id. `ids` is an int64 vector, all in range."""
+    if rows.dtype in PARTS:
+        raise Unsupported(f"backend {b.target.name} has no ScatterElements kernel for {rows.dtype}")
+    shape, width = [count, *rows.shape[1:]], product(rows.shape[1:])
+    if rows.empty:
+        return b.full(shape, start, rows.dtype)
+    if kind in ("Max", "Min"):
+        guard_no_nan(b, rows)  # Both engines keep or drop a NaN by its position.
+    # Not ScatterND: its threads race on a repeated index and lose updates. ScatterElements is fastest on one axis.
+    positions = ids if same(width, 1) else b.flatten(b.unsqueeze(ids * width, 1) + b.arange(width))
+    initial = b.full([count * width], start, rows.dtype)
+    flat = b.op(
+        "ScatterElements", initial, positions, b.flatten(rows), shape=initial.shape, reduction=_REDUCTIONS[kind]
+    )
+    return b.reshape(flat, shape)
+
+
+def _combine_kept(b: Builder, kind: str, rows: Value, ids: Value, kept: Value, count: Dim) -> Value:
+    """As `_combine`, but the rows that are not `kept` go to a spare segment, which is cut off."""
+    combined = _combine(b, kind, rows, b.Where(kept, ids, count), count + 1, _neutral(kind, rows.dtype))
+    return b.slice(combined, {0: (0, count)})
+
+
+def _neutral(kind: str, dtype: np.dtype, infinite: bool = False) -> Any:
+    if kind not in ("Max", "Min"):
+        return int(kind == "Prod")
+    if infinite and dtype.kind == "f":
+        return -np.inf if kind == "Max" else np.inf
+    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    return limits.min if kind == "Max" else limits.max
+
+
+def _per_row(b: Builder, vector: Value, like: Value) -> Value:
+    return b.unsqueeze(vector, *range(1, like.rank))
+
+
+def _lengths(b: Builder, ids: Value, count: Dim) -> Value:
+    return _combine(b, "Sum", b.full(ids.shape, 1, INT64), ids, count, 0)
+
+
+def _divisors(b: Builder, kind: str, ids: Value, count: Dim, dtype: np.dtype) -> Value:
+    """What Mean or SqrtN divides each segment's sum by."""
+    if dtype.kind != "f" and dtype.itemsize < 4:
+        raise Unsupported(f"the length of a segment may not fit {dtype}")
+    lengths = b.cast(b.Max(_lengths(b, ids, count), 1), dtype)
+    return b.Sqrt(lengths) if kind == "SqrtN" else lengths
+
+
+def _count_operand(count: Static) -> Dim:
+    require(count.rank == 0, f"needs a scalar count, got shape {count.shape}")
+    require(count.item() >= 0, f"needs a count of 0 or more, got {count.item()}")
+    size: Dim = count.item()
+    return size
+
+
+def _require_ids(ids: Value, rows: Sequence[Dim]) -> None:
+    require(ids.rank == 1 and ids.shape == tuple(rows), f"needs an id for each of {list(rows)}, got {list(ids.shape)}")
+
+
+def _register_unsorted(kind: str) -> None:
+    @translates(f"UnsortedSegment{kind}")
+    def unsorted_segments(b: Builder, data: Value, segment_ids: Value, num_segments: Static) -> Value:
+        count, leading = _count_operand(num_segments), segment_ids.shape
+        require(data.shape[: len(leading)] == leading, f"shape {list(data.shape)} does not start with {list(leading)}")
+        ids = b.cast(b.flatten(segment_ids), INT64)
+        rows = b.reshape(data, [ids.size, *data.shape[len(leading) :]])
+        below = ids < count
+        b.guard(below)
+        return _combine_kept(b, kind, rows, ids, below & (ids >= 0), count)  # A negative id drops its row.
+
+
+def _sorted_segments(b: Builder, kind: str, rows: Value, segment_ids: Value, count: Dim | None = None) -> Value:
+    """Without a `count`, the last id gives it."""
+    _require_ids(segment_ids, rows.shape[:1])
+    ids, length = b.cast(segment_ids, INT64), segment_ids.size
+    if ids.empty:
+        return b.full([0 if count is None else count, *rows.shape[1:]], 0, rows.dtype)
+    ascending = all_over(b, ids >= b.pad(b.slice(ids, {0: (0, length - 1)}), [(1, 0)]), [0])
+    b.guard(ascending)
+    if count is None:
+        ids, count = b.Where(ascending, ids, 0), b.unknown_size()
+        last = b.slice(ids, {0: (length - 1, length)})
+        b.op("Expand", b.const(0, INT64), last + 1, shape=[count])  # The tensor that the count is measured on.
+    else:
+        require(count > 0, "there are ids but no segments")
+        ids = guarded_indices(b, ids, count)
+    if kind in ("Mean", "SqrtN"):
+        return _combine(b, "Sum", rows, ids, count, 0) / _per_row(b, _divisors(b, kind, ids, count, rows.dtype), rows)
+    combined = _combine(b, kind, rows, ids, count, _neutral(kind, rows.dtype, infinite=True))
+    if kind in ("Max", "Min"):
+        return b.Where(_per_row(b, _lengths(b, ids, count) > 0, rows), combined, 0)
+    return combined
+
+
+def _register_sorted(kind: str) -> None:
+    @translates(f"Segment{kind}", sized_by_data=True)
+    def segments(b: Builder, data: Value, segment_ids: Value) -> Value:
+        return _sorted_segments(b, kind, data, segment_ids)
+
+
+def _rows_at(b: Builder, data: Value, indices: Value) -> Value:
+    require(data.rank >= 1, "needs rank 1 or more, got a scalar")
+    require(indices.rank == 1, f"needs a vector of indices, got shape {list(indices.shape)}")
+    require(indices.empty or data.shape[0] > 0, "there are indices but no rows")
+    return b.gather(data, guarded_indices(b, indices, data.shape[0]))
+
+
+def _register_sparse(kind: str) -> None:
+    @translates(f"SparseSegment{kind}", sized_by_data=True)
+    def sparse(b: Builder, data: Value, indices: Value, ids: Value, *, sparse_gradient: bool = False) -> Value:
+        del sparse_gradient  # Chooses the gradient's op.
+        return _sorted_segments(b, kind, _rows_at(b, data, indices), ids)
+
+    @translates(f"SparseSegment{kind}WithNumSegments")
+    def counted(
+        b: Builder, data: Value, indices: Value, ids: Value, count: Static, *, sparse_gradient: bool = False
+    ) -> Value:
+        del sparse_gradient
+        return _sorted_segments(b, kind, _rows_at(b, data, indices), ids, _count_operand(count))
+
+    @translates(f"SparseSegment{kind}Grad")
+    def gradient(b: Builder, grad: Value, indices: Value, ids: Value, output_dim0: Static) -> Value:
+        rows, count = _rows_at(b, grad, ids), _count_operand(output_dim0)
+        _require_ids(indices, ids.shape)
+        require(indices.empty or count > 0, "there are indices but no rows")
+        if kind != "Sum":
+            ids = guarded_indices(b, ids, grad.shape[0])
+            rows = rows / _per_row(b, b.gather(_divisors(b, kind, ids, grad.shape[0], grad.dtype), ids), rows)
+        return _combine(b, "Sum", rows, guarded_indices(b, indices, count), count, 0)
+
+
+for _kind in _REDUCTIONS:
+    _register_unsorted(_kind)
+for _kind in (*_REDUCTIONS, "Mean"):
+    _register_sorted(_kind)
+for _kind in ("Sum", "Mean", "SqrtN"):
+    _register_sparse(_kind)
+
+
+@translates("Bincount")
+def bincount(b: Builder, values: Value, size: Static, weights: Value) -> Value:
+    require(weights.empty or weights.shape == values.shape, f"needs {list(values.shape)} weights, got {weights}")
+    return dense_bincount(b, b.flatten(values), size, b.flatten(weights), binary_output=False)
+
+
+@translates("DenseBincount")
+def dense_bincount(b: Builder, values: Value, size: Static, weights: Value, *, binary_output: bool) -> Value:
+    require(values.rank in (1, 2), f"needs a vector or a matrix, got shape {list(values.shape)}")
+    require(weights.empty or weights.shape == values.shape, f"needs {list(values.shape)} weights, got {weights}")
+    bins, ids, batch = _count_operand(size), b.cast(values, INT64), values.shape[:-1]
+    natural = ids >= 0
+    b.guard(natural)
+    kept = natural & (ids < bins)
+    if batch:
+        ids = ids + b.unsqueeze(b.arange(batch[0]) * bins, 1)
+    if weights.empty or binary_output:
+        weights = b.full(values.shape, 1, weights.dtype)
+    totals = _combine_kept(b, "Sum", b.flatten(weights), b.flatten(ids), b.flatten(kept), product(batch) * bins)
+    return b.reshape(b.Min(totals, 1) if binary_output else totals, [*batch, bins])
+
+
+@translates("SparseTensorDenseMatMul")
+def sparse_dense_matmul(
+    b: Builder, indices: Value, values: Value, shape: Static, dense: Value, *, adjoint_a: bool, adjoint_b: bool
+) -> Value:
+    if dense.dtype in PARTS:
+        raise Unsupported(f"backend {b.target.name} has no ScatterElements kernel for {dense.dtype}")
+    require(dense.rank == 2 and shape.shape == (2,), f"needs matrices, got {shape.dims()} and {list(dense.shape)}")
+    require(values.rank == 1, f"needs a vector of values, got shape {list(values.shape)}")
+    require(indices.shape == (values.size, 2), f"needs {values.size} pairs of indices, got {list(indices.shape)}")
+    order = -1 if adjoint_a else 1
+    height, depth = shape.dims()[::order]
+    rows, columns = (b.flatten(part) for part in b.split(indices, [1, 1], 1)[::order])
+    dense = b.transpose(dense, [1, 0]) if adjoint_b else dense
+    require(height >= 0 and depth == dense.shape[0], f"{[height, depth]} and {list(dense.shape)} do not multiply")
+    if height == 0 or dense.empty:
+        return b.full([height, dense.shape[1]], 0, dense.dtype)
+    terms = _rows_at(b, dense, columns) * b.unsqueeze(values, 1)
+    return _combine(b, "Sum", terms, guarded_indices(b, rows, height), height, 0)
