@@ -1,0 +1,220 @@
+"""Gradients of convolutions. The one for the input is also TensorFlow's transposed convolution."""
+
+import math
+from collections.abc import Sequence
+
+from ..builder import Builder
+from ..dtypes import FLOAT32
+from ..errors import Unsupported, require
+from ..ir import Static, Value
+from ..registry import translates
+from ..symbolic import Dim, maximum, product
+from .convolution import (
+    as_grouped,
+    group_count,
+    mix_channels,
+    onnx_kernel,
+    require_equal_strides,
+    require_ungrouped,
+    tap_matrices,
+)
+from .windows import MAX_TAPS, Layout, Window, channels_first, channels_last, only_float32
+
+#: With fewer input channels than this, a product for each tap is too thin to be fast.
+_FEW_CHANNELS = 8
+
+
+@translates("Conv2DBackpropInput", "Conv3DBackpropInputV2")
+def conv_backprop_input(
+    b: Builder,
+    sizes: Static,
+    kernel: Value,
+    grad: Value,
+    *,
+    strides: list[int],
+    padding: str,
+    data_format: str,
+    dilations: list[int],
+    explicit_paddings: Sequence[int] = (),
+    use_cudnn_on_gpu: bool = True,
+) -> Value:
+    del use_cudnn_on_gpu
+    layout = Layout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
+    _check_dilations(layout, grad)
+    grad = layout.read(b, grad)
+    if layout.rank == 4 and sizes.shape == (2,) and kernel.rank == 4:  # The height and width alone.
+        shape = [grad.shape[0], *sizes.dims(), kernel.shape[2]]
+    else:
+        shape = layout.shape(_vector(sizes))
+    _check_groups(shape, kernel.shape, grad)
+    return layout.write(b, _input_gradient(b, layout, shape, kernel, grad))
+
+
+@translates("Conv2DBackpropFilter", "Conv3DBackpropFilterV2")
+def conv_backprop_filter(
+    b: Builder,
+    x: Value,
+    sizes: Static,
+    grad: Value,
+    *,
+    strides: list[int],
+    padding: str,
+    data_format: str,
+    dilations: list[int],
+    explicit_paddings: Sequence[int] = (),
+    use_cudnn_on_gpu: bool = True,
+) -> Value:
+    del use_cudnn_on_gpu
+    layout = Layout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
+    _check_dilations(layout, grad)
+    x, shape = layout.read(b, x), _vector(sizes)
+    _check_groups(x.shape, shape, grad)
+    return _filter_gradient(b, layout, x, shape, layout.read(b, grad))
+
+
+@translates("DepthwiseConv2dNativeBackpropInput")
+def depthwise_backprop_input(
+    b: Builder,
+    sizes: Static,
+    kernel: Value,
+    grad: Value,
+    *,
+    strides: list[int],
+    padding: str,
+    explicit_paddings: list[int],
+    data_format: str,
+    dilations: list[int],
+) -> Value:
+    layout = Layout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
+    _check_depthwise(layout)
+    shape = layout.shape(_vector(sizes))
+    kernel = b.reshape(kernel, as_grouped(shape, kernel.shape))
+    return layout.write(b, _input_gradient(b, layout, shape, kernel, layout.read(b, grad)))
+
+
+@translates("DepthwiseConv2dNativeBackpropFilter")
+def depthwise_backprop_filter(
+    b: Builder,
+    x: Value,
+    sizes: Static,
+    grad: Value,
+    *,
+    strides: list[int],
+    padding: str,
+    explicit_paddings: list[int],
+    data_format: str,
+    dilations: list[int],
+) -> Value:
+    layout = Layout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
+    _check_depthwise(layout)
+    x, shape = layout.read(b, x), _vector(sizes)
+    return b.reshape(_filter_gradient(b, layout, x, as_grouped(x.shape, shape), layout.read(b, grad)), shape)
+
+
+def _vector(sizes: Static) -> list[Dim]:
+    require(sizes.rank == 1, f"needs a vector of sizes, got shape {list(sizes.shape)}")
+    return sizes.dims()
+
+
+def _check_dilations(layout: Layout, grad: Value) -> None:
+    if layout.dilated:
+        only_float32(grad.dtype, "the gradient of a dilated convolution")
+
+
+def _check_groups(image: Sequence[Dim], kernel: Sequence[Dim], grad: Value) -> None:
+    if len(image) != 4 or grad.dtype != FLOAT32:  # Only oneDNN has these gradients for groups, and only in 2-D.
+        require_ungrouped(image, kernel)
+
+
+def _check_depthwise(layout: Layout) -> None:
+    if layout.dilated:
+        raise Unsupported("TensorFlow has no CPU kernel for the gradient of a dilated depthwise convolution")
+    require_equal_strides(layout)
+
+
+def _input_gradient(b: Builder, layout: Layout, shape: Sequence[Dim], kernel: Value, grad: Value) -> Value:
+    groups = group_count(shape, kernel.shape)
+    window = layout.window(b, shape, kernel.shape[:-2])
+    window.require_output(grad, shape[0], kernel.shape[-1])
+    if grad.empty:
+        return b.full(shape, 0, grad.dtype)
+    if math.prod(window.kernel) > 1 or groups > 1:
+        try:
+            return _transposed_convolution(b, window, kernel, grad, groups)
+        except Unsupported:
+            window.positions()  # Declines a kernel too large to spell out.
+    matrices = tap_matrices(b, kernel)
+    return window.overlap_add([mix_channels(b, grad, matrix, groups, transposed=True) for matrix in matrices])
+
+
+def _transposed_convolution(b: Builder, window: Window, kernel: Value, grad: Value, groups: int) -> Value:
+    axes = window.axes
+    # How far the windows reach past the image's end. It is negative where a stride skips the last elements.
+    excess = [axis.reach - axis.before - axis.size for axis in axes]
+    befores = [axis.before for axis in axes]
+    fixed = all(isinstance(size, int) for size in (*befores, *excess))
+    if fixed:
+        pads = [*befores, *(maximum(size, 0) for size in excess)]
+        extra, sizes = [maximum(-size, 0) for size in excess], [axis.size for axis in axes]
+    else:  # Make the longest image that has this many windows, and crop it.
+        pads = [0] * 2 * len(axes)
+        extra, sizes = [axis.stride - 1 for axis in axes], [axis.reach + axis.stride - 1 for axis in axes]
+    image = b.op(
+        "ConvTranspose",
+        channels_first(b, grad),
+        onnx_kernel(b, kernel),
+        shape=[grad.shape[0], kernel.shape[-2] * groups, *sizes],
+        kernel_shape=window.kernel,
+        strides=[axis.stride for axis in axes],
+        dilations=[axis.dilation for axis in axes],
+        pads=pads,
+        output_padding=extra,
+        group=groups,
+    )
+    if not fixed:
+        image = b.slice(image, {i: (axis.before, axis.before + axis.size) for i, axis in enumerate(axes, 2)})
+    return channels_last(b, image)
+
+
+def _filter_gradient(b: Builder, layout: Layout, x: Value, shape: Sequence[Dim], grad: Value) -> Value:
+    groups = group_count(x.shape, shape)
+    window = layout.window(b, x.shape, shape[:-2])
+    window.require_output(grad, x.shape[0], shape[-1])
+    shape = [*window.kernel, *shape[-2:]]
+    if x.empty:
+        return b.full(shape, 0, x.dtype)
+    taps = math.prod(window.kernel)
+    if taps > MAX_TAPS or (taps > 1 and shape[-2] < _FEW_CHANNELS and x.dtype == FLOAT32):
+        return _correlate(b, window, x, shape, grad, groups)
+    return b.reshape(b.concat([_tap_gradient(b, tap, grad, groups) for tap in window.taps(x)], 0), shape)
+
+
+def _tap_gradient(b: Builder, tap: Value, grad: Value, groups: int) -> Value:
+    """The gradient of one tap's matrix."""
+    rows, inputs, outputs = product(tap.shape[:-1]), tap.shape[-1] // groups, grad.shape[-1] // groups
+    if groups == 1:
+        left, right = b.reshape(tap, [rows, inputs]), b.reshape(grad, [rows, outputs])
+        return b.op("Gemm", left, right, shape=[inputs, outputs], transA=1)
+    if inputs == 1 and outputs == 1:
+        return b.reduce("Sum", b.reshape(tap * grad, [rows, groups]), [0], keepdims=True)
+    left = b.transpose(b.reshape(tap, [rows, groups, inputs]), [1, 2, 0])
+    right = b.transpose(b.reshape(grad, [rows, groups, outputs]), [1, 0, 2])
+    return b.reshape(b.transpose(b.matmul(left, right), [1, 0, 2]), [inputs, groups * outputs])
+
+
+def _correlate(b: Builder, window: Window, x: Value, shape: Sequence[Dim], grad: Value, groups: int) -> Value:
+    """The filter's gradient as a convolution of `x` with `grad`, in which the batch acts as the channels."""
+    axes, spatial = window.axes, range(1, x.rank - 1)
+    image = b.slice(window.pad(x), {i: (0, axis.reach) for i, axis in enumerate(axes, 1)})
+    batch, *sizes, _ = image.shape
+    image = b.transpose(b.reshape(image, [batch, *sizes, groups, shape[-2]]), [x.rank, x.rank - 1, 0, *spatial])
+    result = b.op(
+        "Conv",
+        b.reshape(image, [shape[-2], groups * batch, *sizes]),
+        b.transpose(grad, [x.rank - 1, 0, *spatial]),
+        shape=[*shape[-2:], *window.kernel],
+        strides=[axis.dilation for axis in axes],
+        dilations=[axis.stride for axis in axes],
+        group=groups,
+    )
+    return b.transpose(result, [*range(2, x.rank), 0, 1])
