@@ -1,3 +1,5 @@
+import os
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -45,14 +47,20 @@ CASES = [
     Case(R.BatchMatMulV3, x=np.int8([[[127, -128]]]), y=np.int8([[127], [-128]]), Tout=tf.int32),
     fused("BiasAdd"),
     fused("BiasAdd", b=floats(4, 3), transpose_b=True),
-    fused("BiasAdd", "Relu"),
-    fused("BiasAdd", "Relu6"),
+    *(fused("BiasAdd", name) for name in ("Relu", "Relu6", "Elu", "Tanh", "Sigmoid")),
     fused("BiasAdd", "LeakyRelu", leakyrelu_alpha=0.3),
     Case(R.Cross, a=floats(2, 3), b=floats(2, 3, seed=1), sums=4),
     Case(R.Cross, a=ints(3), b=ints(3, seed=1)),
     Case(R.Cross, a=floats(2, 2), b=floats(2, 2)),
     scores("Mul", "Add", args=[np.float32(0.5), floats(2, 1, 4, 6)]),
 ]
+if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1":  # TensorFlow has these kernels through oneDNN alone.
+    CASES += [
+        fused("BiasAdd", "GeluExact"),
+        fused("BiasAdd", "GeluApproximate"),
+        fused("BiasAdd", "Add", args=[floats(4), floats(2, 4)]),
+        fused("BiasAdd", "Relu", args=[floats(1, 4)]),
+    ]
 
 
 @pytest.mark.parametrize("case", CASES, ids=repr)

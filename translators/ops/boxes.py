@@ -8,8 +8,10 @@ from ..errors import Unsupported, require
 from ..ir import Static, Value
 from ..registry import translates
 from ..symbolic import Dim, product
-from .data_guards import guard_finite, guarded_indices
-from .resizing import height_and_width, lerp
+from .data_guards import guard_finite
+from .indexing import checked
+from .resizing import lerp, rounded
+from .shape_operands import vector
 
 
 def _box_count(boxes: Value, per_box: Value) -> Dim:
@@ -22,7 +24,7 @@ def _box_count(boxes: Value, per_box: Value) -> Dim:
 def crop_and_resize(
     b: Builder, image: Value, boxes: Value, owners: Value, size: Static, *, method: str, extrapolation_value: float
 ) -> Value:
-    count, (crop_height, crop_width) = _box_count(boxes, owners), height_and_width(size)
+    count, (crop_height, crop_width) = _box_count(boxes, owners), vector(size, "crop_size", 2)
     require(image.rank == 4 and not image.empty, f"needs a batch of images, got shape {list(image.shape)}")
     require(crop_height > 0 and crop_width > 0, f"cannot crop to size {size.dims()}")
     batch, height, width, channels = image.shape
@@ -31,17 +33,16 @@ def crop_and_resize(
     y, y_inside = _samples(b, top, bottom, height, [crop_height, 1, 1])
     x, x_inside = _samples(b, left, right, width, [1, crop_width, 1])
     pixels = b.reshape(image, [batch * height * width, channels])
-    first_rows = b.reshape(guarded_indices(b, owners, batch) * height, [count, 1, 1, 1])
+    first_rows = b.reshape(b.cast(checked(b, owners, batch), INT64) * height, [count, 1, 1, 1])
 
     def read(row: Value, column: Value) -> Value:
         indices = (first_rows + b.cast(row, INT64)) * width + b.cast(column, INT64)
         return b.gather(pixels, b.reshape(indices, indices.shape[:3]))
 
-    above, before = b.Floor(y), b.Floor(x)
     if method == "nearest":
-        row, column = (b.Where(at - floor < 0.5, floor, floor + 1) for at, floor in ((y, above), (x, before)))
-        crops = b.cast(read(row, column), FLOAT32)
+        crops = b.cast(read(rounded(b, y), rounded(b, x)), FLOAT32)
     else:
+        above, before = b.Floor(y), b.Floor(x)
         upper, lower = (lerp(b, read(row, before), read(row, b.Ceil(x)), x - before) for row in (above, b.Ceil(y)))
         crops = lerp(b, upper, lower, y - above)
     return b.Where(y_inside & x_inside, crops, extrapolation_value)

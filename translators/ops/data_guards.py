@@ -3,17 +3,7 @@
 import numpy as np
 
 from ..builder import Builder
-from ..dtypes import INT64
 from ..ir import Value
-from ..symbolic import Dim
-
-
-def guarded_indices(b: Builder, indices: Value, size: Dim) -> Value:
-    """The indices as int64. One outside `[0, size)` becomes 0, and sends the call to TensorFlow."""
-    indices = b.cast(indices, INT64)
-    inside = (indices >= 0) & (indices < size)
-    b.guard(inside)
-    return b.Where(inside, indices, 0)
 
 
 def guard_finite(b: Builder, x: Value) -> None:

@@ -11,6 +11,7 @@ from ..ir import Value
 from ..registry import translates
 from .activations import fused
 from .data_guards import guard_finite
+from .operands import require_same_shape
 
 
 def _multiply(b: Builder, x: Value, y: Value, transpose_x: bool, transpose_y: bool) -> Value:
@@ -137,7 +138,7 @@ def fused_batch_matmul(
 
 @translates("Cross")
 def cross(b: Builder, x: Value, y: Value) -> Value:
-    require(x.shape == y.shape, f"shapes {list(x.shape)} and {list(y.shape)} differ")
+    require_same_shape(x, y)
     require(x.shape[-1:] == (3,), f"needs vectors of 3, got shape {list(x.shape)}")
     (x0, x1, x2), (y0, y1, y2) = (b.split(v, [1, 1, 1], v.rank - 1) for v in (x, y))
     return b.concat([x1 * y2 - x2 * y1, x2 * y0 - x0 * y2, x0 * y1 - x1 * y0], x.rank - 1)

@@ -14,6 +14,7 @@ from ..errors import Unsupported, require
 from ..ir import Static, Value
 from ..registry import translates
 from ..symbolic import Dim, ceil_div, hint, product, same
+from .shape_operands import limit_rank, scalar
 
 #: ORT adds terms one after another, so its error grows with their number. Longer sums are done in stages.
 _LONG_SUM = 16384
@@ -139,9 +140,8 @@ def l2_loss(b: Builder, x: Value) -> Value:
 def _register_position(op: str) -> None:
     @translates(op)
     def position(b: Builder, x: Value, dimension: Static, *, output_type: np.dtype) -> Value:
-        require(dimension.rank == 0, f"needs a scalar axis, got shape {dimension.shape}")
-        require(x.rank <= 7, f"needs rank 7 or less, got {x.rank}")
-        axis = axis_of(dimension.item(), x.rank)
+        limit_rank(x.rank, 7)
+        axis = axis_of(scalar(dimension, "dimension"), x.rank)
         require(x.shape[axis] > 0, f"axis {axis} is empty")
         shape = _reduced_shape(x, [axis], keepdims=False)
         return b.cast(b.op(op, x, shape=shape, dtype=INT64, axis=axis, keepdims=0), output_type)

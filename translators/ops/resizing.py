@@ -16,6 +16,7 @@ from ..ir import Static, Value
 from ..registry import translates
 from ..symbolic import Dim, ceil_div, hint, same
 from .data_guards import guard_finite
+from .shape_operands import vector
 
 #: TensorFlow looks cubic weights up in a table with this many steps between two pixels.
 _CUBIC_STEPS = 1024
@@ -46,8 +47,7 @@ class Axis:
 
     def nearest(self) -> Value:
         positions = self.scaled(0.5 * self.half_pixel_centers)
-        floor = self.b.Floor(positions)
-        return self.clamped(self.b.Where(positions - floor < 0.5, floor, floor + 1) if self.align_corners else floor)
+        return self.clamped(rounded(self.b, positions) if self.align_corners else self.b.Floor(positions))
 
     def neighbours(self) -> tuple[Value, Value, Value]:
         """The pixels on each side of a position, and how far along between them it lies."""
@@ -92,9 +92,10 @@ def _axes(b: Builder, image: Value, size: list[Dim], align_corners: bool, half_p
     return [Axis(b, old, new, align_corners, half_pixel_centers) for old, new in zip(image.shape[1:3], size)]
 
 
-def height_and_width(size: Static) -> list[Dim]:
-    require(size.shape == (2,), f"needs a height and a width, got {size.dims()}")
-    return size.dims()
+def rounded(b: Builder, positions: Value) -> Value:
+    """The nearest pixels. A half goes up, where ONNX's Round would go to the even one."""
+    floor = b.Floor(positions)
+    return b.Where(positions - floor < 0.5, floor, floor + 1)
 
 
 def _exact_factors(axes: list[Axis]) -> list[int] | None:
@@ -115,7 +116,7 @@ def _enlarge(b: Builder, image: Value, factors: list[int], **modes: str) -> Valu
 
 @translates("ResizeNearestNeighbor")
 def resize_nearest(b: Builder, image: Value, size: Static, *, align_corners: bool, half_pixel_centers: bool) -> Value:
-    axes = _axes(b, image, height_and_width(size), align_corners, half_pixel_centers)
+    axes = _axes(b, image, vector(size, "size", 2), align_corners, half_pixel_centers)
     if image.dtype == FLOAT32 and hint(image.shape[3]) > 4 and (factors := _exact_factors(axes)):
         modes = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
         return _enlarge(b, image, factors, **modes)
@@ -134,7 +135,7 @@ def lerp(b: Builder, low: Value, high: Value, fraction: Value) -> Value:
 
 @translates("ResizeBilinear")
 def resize_bilinear(b: Builder, image: Value, size: Static, *, align_corners: bool, half_pixel_centers: bool) -> Value:
-    rows, columns = axes = _axes(b, image, height_and_width(size), align_corners, half_pixel_centers)
+    rows, columns = axes = _axes(b, image, vector(size, "size", 2), align_corners, half_pixel_centers)
     if image.shape[1:3] == (rows.new, columns.new):
         return b.cast(image, FLOAT32)
     if factors := _exact_factors(axes):
@@ -164,13 +165,13 @@ def _weigh(b: Builder, image: Value, taps: list[tuple[Value, Value]]) -> Value:
 
 @translates("ResizeBicubic")
 def resize_bicubic(b: Builder, image: Value, size: Static, *, align_corners: bool, half_pixel_centers: bool) -> Value:
-    axes = _axes(b, image, height_and_width(size), align_corners, half_pixel_centers)
+    axes = _axes(b, image, vector(size, "size", 2), align_corners, half_pixel_centers)
     return _weigh(b, image, [axis.cubic_taps() for axis in axes])
 
 
 @translates("ResizeArea")
 def resize_area(b: Builder, image: Value, size: Static, *, align_corners: bool) -> Value:
-    axes = _axes(b, image, height_and_width(size), align_corners, half_pixel_centers=False)
+    axes = _axes(b, image, vector(size, "size", 2), align_corners, half_pixel_centers=False)
     guard_finite(b, image)  # Spare taps have weight 0, and 0 * NaN is NaN.
     return _weigh(b, image, [axis.area_taps() for axis in axes])
 
@@ -202,7 +203,7 @@ def _transposed_matrix(b: Builder, size: Dim, pixels: Value, weights: Value, dty
 
 @translates("ResizeNearestNeighborGrad")
 def nearest_gradient(b: Builder, grad: Value, size: Static, *, align_corners: bool, half_pixel_centers: bool) -> Value:
-    return _spread(b, grad, height_and_width(size), Axis.nearest_taps, align_corners, half_pixel_centers)
+    return _spread(b, grad, vector(size, "size", 2), Axis.nearest_taps, align_corners, half_pixel_centers)
 
 
 def _register_gradient(op: str, taps_of: Callable[[Axis], tuple[Value, Value]]) -> None:

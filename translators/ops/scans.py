@@ -6,16 +6,16 @@ import numpy as np
 
 from ..builder import Builder, axis_of
 from ..dtypes import INT64, UINT64
-from ..errors import require
 from ..ir import Static, Value
 from ..registry import translates
 from .data_guards import guard_finite, guard_no_nan
 from .elementary import log1p
+from .shape_operands import scalar
+from .unary import is_finite
 
 
 def _scanned_axis(x: Value, axis: Static) -> int:
-    require(axis.rank == 0, f"needs a scalar axis, got shape {axis.shape}")
-    return axis_of(axis.item(), x.rank)
+    return axis_of(scalar(axis, "axis"), x.rank)
 
 
 @translates("Cumsum")
@@ -37,7 +37,7 @@ def cumprod(b: Builder, x: Value, axis: Static, *, exclusive: bool, reverse: boo
 def cumulative_logsumexp(b: Builder, x: Value, axis: Static, *, exclusive: bool, reverse: bool) -> Value:
     def add_exponentials(left: Value, right: Value) -> Value:
         larger = b.Max(left, right)
-        return b.Where(b.Abs(larger) < np.inf, larger + log1p(b, b.Exp(b.Min(left, right) - larger)), larger)
+        return b.Where(is_finite(b, larger), larger + log1p(b, b.Exp(b.Min(left, right) - larger)), larger)
 
     guard_no_nan(b, x)
     return _scan(b, x, _scanned_axis(x, axis), add_exponentials, -np.inf, exclusive, reverse)

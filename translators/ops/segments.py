@@ -1,6 +1,5 @@
 """Reductions of the rows that share an id: segment ops, bin counts, and the sparse matrix product."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,16 @@ from ..errors import Unsupported, require
 from ..ir import Static, Value
 from ..registry import translates
 from ..symbolic import Dim, product, same
-from .data_guards import guard_no_nan, guarded_indices
+from .data_guards import guard_no_nan
+from .indexing import checked, scatter_rows
 from .reductions import all_over
+from .shape_operands import require_shape, scalar, sizes
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 
 
 def _combine(b: Builder, kind: str, rows: Value, ids: Value, count: Dim, start: Any) -> Value:
-    """`count` rows, each `start` combined with the rows that have its id. `ids` is an int64 vector, all in range."""
+    """`count` rows, each `start` combined with the rows that have its id. `ids` is a vector, all in range."""
     if rows.dtype in PARTS:
         raise Unsupported(f"backend {b.target.name} has no ScatterElements kernel for {rows.dtype}")
     shape, width = [count, *rows.shape[1:]], product(rows.shape[1:])
@@ -26,13 +27,11 @@ def _combine(b: Builder, kind: str, rows: Value, ids: Value, count: Dim, start: 
         return b.full(shape, start, rows.dtype)
     if kind in ("Max", "Min"):
         guard_no_nan(b, rows)  # Both engines keep or drop a NaN by its position.
-    # Not ScatterND: its threads race on a repeated index and lose updates. ScatterElements is fastest on one axis.
+    # Element by element: with repeated indices, ORT scatters along one axis four times faster than along two.
+    ids = b.cast(ids, INT64)
     positions = ids if same(width, 1) else b.flatten(b.unsqueeze(ids * width, 1) + b.arange(width))
     initial = b.full([count * width], start, rows.dtype)
-    flat = b.op(
-        "ScatterElements", initial, positions, b.flatten(rows), shape=initial.shape, reduction=_REDUCTIONS[kind]
-    )
-    return b.reshape(flat, shape)
+    return b.reshape(scatter_rows(b, initial, positions, b.flatten(rows), _REDUCTIONS[kind]), shape)
 
 
 def _combine_kept(b: Builder, kind: str, rows: Value, ids: Value, kept: Value, count: Dim) -> Value:
@@ -67,14 +66,7 @@ def _divisors(b: Builder, kind: str, ids: Value, count: Dim, dtype: np.dtype) ->
 
 
 def _count_operand(count: Static) -> Dim:
-    require(count.rank == 0, f"needs a scalar count, got shape {count.shape}")
-    require(count.item() >= 0, f"needs a count of 0 or more, got {count.item()}")
-    size: Dim = count.item()
-    return size
-
-
-def _require_ids(ids: Value, rows: Sequence[Dim]) -> None:
-    require(ids.rank == 1 and ids.shape == tuple(rows), f"needs an id for each of {list(rows)}, got {list(ids.shape)}")
+    return sizes([scalar(count, "the count")], "the count")[0]
 
 
 def _register_unsorted(kind: str) -> None:
@@ -91,7 +83,8 @@ def _register_unsorted(kind: str) -> None:
 
 def _sorted_segments(b: Builder, kind: str, rows: Value, segment_ids: Value, count: Dim | None = None) -> Value:
     """Without a `count`, the last id gives it."""
-    _require_ids(segment_ids, rows.shape[:1])
+    require(rows.rank >= 1, "needs rank 1 or more, got a scalar")
+    require_shape(segment_ids.shape, rows.shape[:1], "segment_ids")
     ids, length = b.cast(segment_ids, INT64), segment_ids.size
     if ids.empty:
         return b.full([0 if count is None else count, *rows.shape[1:]], 0, rows.dtype)
@@ -102,8 +95,7 @@ def _sorted_segments(b: Builder, kind: str, rows: Value, segment_ids: Value, cou
         last = b.slice(ids, {0: (length - 1, length)})
         b.op("Expand", b.const(0, INT64), last + 1, shape=[count])  # The tensor that the count is measured on.
     else:
-        require(count > 0, "there are ids but no segments")
-        ids = guarded_indices(b, ids, count)
+        ids = checked(b, ids, count)
     if kind in ("Mean", "SqrtN"):
         return _combine(b, "Sum", rows, ids, count, 0) / _per_row(b, _divisors(b, kind, ids, count, rows.dtype), rows)
     combined = _combine(b, kind, rows, ids, count, _neutral(kind, rows.dtype, infinite=True))
@@ -121,8 +113,7 @@ def _register_sorted(kind: str) -> None:
 def _rows_at(b: Builder, data: Value, indices: Value) -> Value:
     require(data.rank >= 1, "needs rank 1 or more, got a scalar")
     require(indices.rank == 1, f"needs a vector of indices, got shape {list(indices.shape)}")
-    require(indices.empty or data.shape[0] > 0, "there are indices but no rows")
-    return b.gather(data, guarded_indices(b, indices, data.shape[0]))
+    return b.gather(data, checked(b, indices, data.shape[0]))
 
 
 def _register_sparse(kind: str) -> None:
@@ -141,12 +132,11 @@ def _register_sparse(kind: str) -> None:
     @translates(f"SparseSegment{kind}Grad")
     def gradient(b: Builder, grad: Value, indices: Value, ids: Value, output_dim0: Static) -> Value:
         rows, count = _rows_at(b, grad, ids), _count_operand(output_dim0)
-        _require_ids(indices, ids.shape)
-        require(indices.empty or count > 0, "there are indices but no rows")
+        require_shape(indices.shape, ids.shape, "indices")
         if kind != "Sum":
-            ids = guarded_indices(b, ids, grad.shape[0])
+            ids = checked(b, ids, grad.shape[0])
             rows = rows / _per_row(b, b.gather(_divisors(b, kind, ids, grad.shape[0], grad.dtype), ids), rows)
-        return _combine(b, "Sum", rows, guarded_indices(b, indices, count), count, 0)
+        return _combine(b, "Sum", rows, checked(b, indices, count), count, 0)
 
 
 for _kind in _REDUCTIONS:
@@ -196,4 +186,4 @@ def sparse_dense_matmul(
     if height == 0 or dense.empty:
         return b.full([height, dense.shape[1]], 0, dense.dtype)
     terms = _rows_at(b, dense, columns) * b.unsqueeze(values, 1)
-    return _combine(b, "Sum", terms, guarded_indices(b, rows, height), height, 0)
+    return _combine(b, "Sum", terms, checked(b, rows, height), height, 0)

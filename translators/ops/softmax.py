@@ -6,7 +6,7 @@ from ..elementwise import broadcast
 from ..errors import require
 from ..ir import Value
 from ..registry import translates
-from .data_guards import guarded_indices
+from .indexing import checked
 from .reductions import sum_over
 
 
@@ -42,7 +42,7 @@ def sparse_cross_entropy(b: Builder, logits: Value, labels: Value) -> list[Value
     rows, classes = logits.shape
     require(labels.shape == (rows,), f"needs {rows} labels, got shape {list(labels.shape)}")
     require(classes > 0, "needs at least one class")
-    column = b.reshape(guarded_indices(b, labels, classes), [rows, 1])
+    column = b.reshape(checked(b, labels, classes), [rows, 1])
     picked = b.op("GatherElements", log_softmax(b, logits), column, shape=[rows, 1], axis=1)
     steps = b.full([rows, 1], -1, logits.dtype)
     gradient = b.op("ScatterElements", softmax(b, logits), column, steps, shape=logits.shape, axis=1, reduction="add")

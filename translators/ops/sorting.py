@@ -10,6 +10,8 @@ from ..registry import translates
 from ..symbolic import Dim
 from .data_guards import guard_no_nan
 from .reductions import all_over, sum_over
+from .shape_operands import require_scalar, scalar
+from .unary import is_finite
 
 
 def _first(b: Builder, x: Value, k: Dim, largest: bool) -> list[Value]:
@@ -30,8 +32,7 @@ def top_k(b: Builder, x: Value, *, k: int, sorted: bool) -> list[Value]:
 @translates("TopKV2")
 def top_k_v2(b: Builder, x: Value, k: Static, *, sorted: bool, index_type: np.dtype) -> list[Value]:
     del sorted
-    require(k.rank == 0, f"needs a scalar k, got shape {k.shape}")
-    values, indices = _first(b, x, k.item(), largest=True)
+    values, indices = _first(b, x, scalar(k, "k"), largest=True)
     require(x.shape[-1] <= np.iinfo(index_type).max, f"{x.shape[-1]} indices do not fit {index_type}")
     return [values, b.cast(indices, index_type)]
 
@@ -57,12 +58,12 @@ def in_top_k(b: Builder, predictions: Value, targets: Value, *, k: Operand) -> V
     column = b.reshape(b.Where(known, targets, 0), [rows, 1])
     own = b.op("GatherElements", predictions, column, shape=[rows, 1], axis=1)
     better = b.cast(sum_over(b, b.cast(predictions > own, INT32), [1]), INT64)
-    return known & all_over(b, b.Abs(predictions) < np.inf, [1]) & (better < k)
+    return known & all_over(b, is_finite(b, predictions), [1]) & (better < k)
 
 
 @translates("InTopKV2")
 def in_top_k_v2(b: Builder, predictions: Value, targets: Value, k: Value) -> Value:
-    require(k.rank == 0, f"needs a scalar k, got shape {list(k.shape)}")
+    require_scalar(k, "k")
     return in_top_k(b, predictions, targets, k=b.cast(k, INT64))
 
 
