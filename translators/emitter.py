@@ -143,7 +143,17 @@ class Emitter:
             array = elementwise.fold(op, [cast(np.ndarray, value.known) for value in values], attrs)
             if array is not None:
                 return self._folded(array, result, shape)
+        if dtype == INT64 and op in ("Clip", "Max", "Min", "Sign"):
+            return self._by_comparison(op, *values)
         return self.op(op, *values, shape=shape, dtype=result, **attrs)
+
+    def _by_comparison(self, op: str, x: Value, *others: Value) -> Value:
+        """ORT 1.23's int64 kernels for these ops misorder numbers that differ in bit 31. Its comparisons do not."""
+        if op == "Sign":
+            return self.cast(x > 0, INT64) - self.cast(x < 0, INT64)
+        for step, y in zip(("Max", "Min") if op == "Clip" else [op] * len(others), others):
+            x = y + (x - y) * self.cast(x > y if step == "Max" else x < y, INT64)
+        return x
 
     def _folded(self, elements: Any, dtype: np.dtype, shape: Sequence[Dim]) -> Value:
         array = np.asarray(elements).reshape([int(size) for size in shape])
