@@ -111,7 +111,7 @@ def minimum(b: Builder, x: Value, y: Value) -> Value:
 @translates("ClipByValue")
 def clip_by_value(b: Builder, x: Value, low: Value, high: Value) -> Value:
     for bound in (low, high):
-        if x.dtype.kind != "i" and x.dtype.kind != "u":
+        if x.dtype.kind not in "iu":
             b.guard(b.Equal(bound, bound))  # TensorFlow ignores a bound that is NaN.
         if bound.rank:
             require_same_shape(x, bound)

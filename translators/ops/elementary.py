@@ -7,6 +7,7 @@ import math
 
 from ..builder import Builder
 from ..dtypes import FLOAT32, FLOAT64, PARTS
+from ..errors import Unsupported
 from ..ir import Value
 from ..registry import translates
 from .complex import join, parts
@@ -52,18 +53,24 @@ def sin(b: Builder, x: Value) -> Value:
 
 @translates("Cos")
 def cos(b: Builder, x: Value) -> Value:
-    return _exact_near_roots(b, x, b.Cos(x), -0.5)
+    def formula() -> Value:
+        # The mending replaces this where it is 0 / 0, but only in float64.
+        if x.dtype != FLOAT64:
+            raise Unsupported(f"backend {b.target.name} has no Cos kernel for {x.dtype}")
+        return b.Sin(x * 2) / (b.Sin(x) * 2)
+
+    return _exact_near_roots(b, x, kernel_or(b, "Cos", x, formula), -0.5)
 
 
 def _exact_near_roots(b: Builder, x: Value, result: Value, phase: float) -> Value:
-    """Mend a wave with roots at (k + phase) pi. ORT's float64 kernels reduce small angles with too short a pi."""
+    """Mend a wave with roots at (k + phase) pi. ORT's float64 kernels reduce angles below 15 too roughly."""
     if x.dtype != FLOAT64:
         return result
     turns = b.Round(x * (1 / math.pi) - phase)
     root = turns + phase
     offset = (x - root * _PI_HEAD) - root * _PI_TAIL
     slope = (b.Floor(turns * 0.5) * 4 - turns * 2) + 1
-    return b.Where(b.Abs(x) < 64, b.Sin(offset) * slope, result)
+    return b.Where(b.Abs(x) < 16, b.Sin(offset) * slope, result)
 
 
 @translates("Tan")
@@ -77,7 +84,7 @@ def atan(b: Builder, x: Value) -> Value:
         # The tangent of a float32 estimate's error is that error, to far better than float64.
         slope = b.Clip(x, -1e30, 1e30)
         estimate = b.cast(b.Atan(b.cast(slope, FLOAT32)), x.dtype)
-        sine, cosine = b.Sin(estimate), b.Cos(estimate)
+        sine, cosine = b.Sin(estimate), b.Sin(math.pi / 2 - b.Abs(estimate))
         return estimate + (slope * cosine - sine) / (cosine + slope * sine)
 
     return kernel_or(b, "Atan", x, refined)

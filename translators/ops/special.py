@@ -55,10 +55,11 @@ def erfc(b: Builder, x: Value) -> Value:
 def erf(b: Builder, x: Value) -> Value:
     def formula() -> Value:
         size = b.Abs(x)
+        b.guard(~(size > 1e9))  # Some versions of TensorFlow overflow to NaN for huge arguments.
         taylor = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(9)]
         return b.Where(size < 0.25, x * polynomial(x * x, taylor), b.Sign(x) * (1 - _erfc_of_size(b, size)))
 
-    return kernel_or(b, "Erf", x, formula)
+    return b.Min(kernel_or(b, "Erf", x, formula), b.Max(x, 1))  # ORT 1.23's kernel turns NaN into 1.
 
 
 def _erfinv_factor(u: float) -> float:
@@ -73,7 +74,7 @@ def _erfinv(b: Builder, x: Value, complement: Value) -> Value:
     if x.dtype != FLOAT32:
         raise Unsupported(f"has no formula accurate enough for {x.dtype}")
     w = 4 - b.Log(complement)
-    return x * b.Sqrt(w) * _fitted(b, _erfinv_factor, b.Log(w), math.log(4), math.log(92), 15)
+    return x * b.Sqrt(w) * _fitted(b, _erfinv_factor, b.Log(w), math.log(4), math.log(92), 18)
 
 
 @translates("Erfinv")

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.cases import Case, check, floats
+from support.elements import FLOATS, arrays, edges, every_pair, sweep
+
+R = tf.raw_ops
+
+OPS = ["Abs", "Neg", "Sign", "Square", "Sqrt", "Rsqrt", "Reciprocal", "Inv", "Floor", "Ceil", "Round", "Rint"]
+OPS += ["IsNan", "IsInf", "IsFinite"]
+GRADIENTS = ["TanhGrad", "SigmoidGrad", "SqrtGrad", "RsqrtGrad", "ReciprocalGrad", "InvGrad"]
+Y, DY = np.broadcast_arrays(*every_pair(np.float32).values())
+
+CASES = [
+    *(Case(op, x=sweep(np.float32)) for op in OPS),
+    *(Case(op, x=edges(np.int64)) for op in ("Abs", "Neg", "Sign", "Square", "Round")),
+    *(Case(op, y=Y, dy=DY) for op in GRADIENTS),
+    Case(R.TanhGrad, y=floats(2, 3), dy=floats(6)),
+    Case(R.TanhGrad, y=floats(2, 3), dy=floats(3)),
+    Case("_UnaryOpsComposition", x=floats(9), op_names=["Square", "Log1p", "Rsqrt", "Neg", "Sigmoid", "Tanh"]),
+    Case("_UnaryOpsComposition", x=floats(9, dtype=np.float64), op_names=["Selu", "Relu6", "Atan", "Expm1"]),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_case(case):
+    check(case)
+
+
+@given(st.sampled_from(OPS), st.sampled_from(FLOATS).flatmap(arrays))
+def test_floats(op, x):
+    check(Case(op, x=x))
