@@ -11,6 +11,7 @@ R = tf.raw_ops
 
 CASES = [
     Case(R.Reverse, tensor=floats(2, 3), dims=np.array([False, True])),
+    Case(R.Reverse, tensor=floats(0, 3), dims=np.array([False, True])),
     Case(R.ReverseV2, tensor=complexes(2, 3, 4), axis=[0, -1]),
     Case(R.ReverseV2, tensor=floats(2, 3), axis=i32([1, -1])),
     Case(R.ReverseV2, tensor=floats(2, 3), axis=i32([])),

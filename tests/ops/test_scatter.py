@@ -26,6 +26,10 @@ CASES = [
     Case(R.TensorScatterSub, tensor=ints(4, dtype=np.uint8), indices=REPEATED, updates=ints(3, dtype=np.uint8)),
     Case(R.TensorScatterMin, tensor=floats(4, 2), indices=REPEATED, updates=floats(3, 2)),
     Case(R.TensorScatterMax, tensor=ints(4, 2), indices=REPEATED, updates=ints(3, 2)),
+    # Large enough for ONNX Runtime to use several threads.
+    Case(R.ScatterNd, indices=ints(200_000, 1, low=0, high=3), updates=ints(200_000), shape=[3]),
+    Case(R.ScatterNd, indices=ints(4000, 1, low=0, high=3), updates=ints(4000, 64), shape=[3, 64]),
+    Case(R.TensorScatterUpdate, tensor=ints(3, 64), indices=ints(4000, 1, low=0, high=3), updates=ints(4000, 64)),
     Case(R.TensorScatterMin, **NANS, guarded=True),
     Case(R.TensorScatterMax, **NANS, guarded=True),
     Case(

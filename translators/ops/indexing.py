@@ -56,12 +56,19 @@ def scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, reduction: s
     if reduction == "none" and x.dtype.kind != "c" and b.foldable(x, rows, updates):
         assert x.known is not None and rows.known is not None and updates.known is not None
         result = x.known.astype(np.result_type(x.known, updates.known))
-        for position, row in enumerate(rows.known):
-            result[int(row)] = updates.known[position]
+        for row, update in zip(rows.known, updates.known.astype(result.dtype)):
+            result[int(row)] = update
         return b.const(result, x.dtype)
-    if same(rows.size, 1) or (rows.constant is not None and np.unique(rows.constant).size == rows.constant.size):
-        column = b.unsqueeze(b.cast(rows, INT64), 1)
-        return b.op("ScatterND", x, column, updates, shape=x.shape, reduction=reduction)
-    # ORT shares ScatterND's rows among threads with no lock, so repeated indices would lose updates.
-    positions = b.expand(b.unsqueeze(rows, *range(1, x.rank)), updates.shape)
-    return b.op("ScatterElements", x, positions, updates, shape=x.shape, axis=0, reduction=reduction)
+    rows, width = b.cast(rows, INT64), product(x.shape[1:])
+    distinct = same(rows.size, 1) or (rows.constant is not None and np.unique(rows.constant).size == rows.constant.size)
+    # ORT shares ScatterND's rows among threads with no lock, so a repeated index would lose updates.
+    # ScatterElements keeps their order. It is slower on wide rows, and least slow on one axis.
+    if same(width, 1) or (not distinct and reduction != "none"):
+        positions = rows if same(width, 1) else b.flatten(b.unsqueeze(rows * width, 1) + b.arange(width))
+        flat = b.op("ScatterElements", b.flatten(x), positions, b.flatten(updates), shape=[x.size], reduction=reduction)
+        return b.reshape(flat, x.shape)
+    if not distinct:
+        # Every write to a row carries the last update for it, so their order does not matter.
+        last = scatter_rows(b, b.full(x.shape[:1], 0, INT64), rows, b.arange(rows.size))
+        updates = b.gather(updates, b.gather(last, rows))
+    return b.op("ScatterND", x, b.unsqueeze(rows, 1), updates, shape=x.shape, reduction=reduction)

@@ -14,6 +14,7 @@ from .shape_operands import limit_rank, require_shape, vector
 
 @translates("Reverse")
 def reverse(b: Builder, x: Value, dims: Static) -> Value:
+    require(not x.rank or x.shape[0], f"the first axis must not be empty, got shape {list(x.shape)}")
     return _flipped(b, x, [axis for axis, chosen in enumerate(vector(dims, "dims", x.rank)) if chosen])
 
 
