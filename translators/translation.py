@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,7 @@ from .dispatch import translate_node, widen
 from .dtypes import FLOAT32, INT32, INT64, PARTS, from_tensorflow
 from .emitter import FOLD_LIMIT
 from .errors import Unsupported
-from .ir import Value
+from .ir import Value, ordered
 from .model import Model
 from .rewrites import REWRITES, Graph
 from .sizes import compute_sizes
@@ -44,6 +45,7 @@ class Translation:
     feeds: list[int]  # The cluster inputs that the model takes, in its order.
     guarded: bool
     output_shapes: list[Shape]
+    largest_tensor: int  # Elements. Where sizes change, there is no telling: then it is as large as can be.
 
 
 def translate(
@@ -66,7 +68,7 @@ def translate(
         written = model.write(graph.inputs, graph.outputs)
         taken = {info.name for info in written.proto.graph.input}
         feeds = [index for index in range(len(arguments)) if input_name(index) in taken]
-        return Translation(written, feeds, GUARD in named, shapes)
+        return Translation(written, feeds, GUARD in named, shapes, _largest_tensor(graph))
     finally:
         b.release()
 
@@ -131,3 +133,8 @@ def _violations(b: Builder) -> Value:
     # In float32, the one type that every backend can reduce.
     counts = [b.reduce("Max", b.cast(~ok, FLOAT32), range(ok.rank)) for ok in b.guards]
     return b.reduce("Max", b.concat([b.reshape(count, [1]) for count in counts], 0), [0])
+
+
+def _largest_tensor(graph: Graph) -> int:
+    values = (value for node in ordered(graph.outputs.values()) for value in (*node.inputs, *node.outputs) if value)
+    return max((value.size if isinstance(value.size, int) else sys.maxsize for value in values), default=0)

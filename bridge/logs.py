@@ -1,0 +1,37 @@
+"""Logging by topic, and warnings that are given once."""
+
+import logging
+import warnings
+
+TOPICS = ("placement", "copies", "debug")
+
+_root = logging.getLogger("tfbridge")
+placement, copies, debug = (_root.getChild(topic) for topic in TOPICS)
+
+_handler = logging.StreamHandler()
+_handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
+_warned: set[str] = set()
+
+
+class BridgeWarning(RuntimeWarning):
+    """Something kept the bridge from helping. The program's answers are still TensorFlow's."""
+
+
+def configure(topics: frozenset[str]) -> None:
+    """Turn on the given topics, and print them unless the program has set up logging itself."""
+    for topic in TOPICS:
+        _root.getChild(topic).setLevel(logging.DEBUG if topic in topics else logging.WARNING)
+    _root.removeHandler(_handler)
+    if topics and not _root.hasHandlers():
+        _root.addHandler(_handler)
+
+
+def warn_once(message: str, key: str | None = None) -> None:
+    """Warn, unless a warning with this key (by default, this message) has been given."""
+    if (key or message) in _warned:
+        return
+    _warned.add(key or message)
+    try:
+        warnings.warn(f"tfbridge: {message}", BridgeWarning, stacklevel=2)
+    except BridgeWarning:  # Warnings are errors here, but on one of our threads nobody would see it raised.
+        _root.warning(message)

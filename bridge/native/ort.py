@@ -1,0 +1,133 @@
+"""ONNX Runtime's C API. `import onnxruntime` would load a second copy, whose sessions the kernel cannot run."""
+
+import ctypes
+import importlib.util
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from ctypes import byref, c_char_p, c_size_t, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import library
+
+API_VERSION = 23
+
+#: Positions in the append-only `OrtApi` table.
+_SLOTS = {
+    "GetErrorMessage": 2,
+    "CreateEnv": 3,
+    "DisableTelemetryEvents": 6,
+    "CreateSessionFromArray": 8,
+    "CreateSessionOptions": 10,
+    "SetOptimizedModelFilePath": 11,
+    "DisableCpuMemArena": 19,
+    "SetSessionLogSeverityLevel": 22,
+    "SetSessionGraphOptimizationLevel": 23,
+    "SetIntraOpNumThreads": 24,
+    "ReleaseStatus": 93,
+    "ReleaseSession": 95,
+    "ReleaseSessionOptions": 100,
+    "AddSessionConfigEntry": 130,
+    "AddExternalInitializersFromFilesInMemory": 279,
+}
+_FATAL = 4  # The log level. ORT's errors reach us as statuses, and most are expected.
+
+
+class OrtError(RuntimeError):
+    pass
+
+
+@cache
+def _base() -> tuple[Any, str]:
+    """The `OrtApi` table, and the version."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    spec = importlib.util.find_spec("onnxruntime")
+    paths = sorted(Path(spec.origin).parent.glob("capi/libonnxruntime.so*")) if spec and spec.origin else []
+    if not paths:
+        raise RuntimeError(f"tfbridge found no ONNX Runtime C library; pip install 'onnxruntime>=1.{API_VERSION}'")
+    get_base = ctypes.CDLL(str(paths[-1])).OrtGetApiBase
+    get_base.restype = ctypes.POINTER(c_void_p)
+    get_api, get_version = get_base()[:2]
+    found = ctypes.CFUNCTYPE(c_char_p)(get_version)().decode()
+    if tuple(map(int, found.split(".")[:2])) < (1, API_VERSION):
+        raise RuntimeError(f"tfbridge needs ONNX Runtime 1.{API_VERSION} or later, and found {found}")
+    return ctypes.CFUNCTYPE(ctypes.POINTER(c_void_p), ctypes.c_uint32)(get_api)(API_VERSION), found
+
+
+def table() -> Any:
+    return _base()[0]
+
+
+def version() -> str:
+    return _base()[1]
+
+
+@cache
+def function(name: str) -> Any:
+    """An entry of the table, returning a pointer or nothing. Pass it ctypes values: it has no parameter types."""
+    slow = name in ("CreateSessionFromArray", "ReleaseSession")
+    return (ctypes.CFUNCTYPE if slow else ctypes.PYFUNCTYPE)(c_void_p)(table()[_SLOTS[name]])
+
+
+def call(name: str, *args: Any) -> None:
+    """Call an entry that returns a status."""
+    if status := function(name)(*args):
+        message = ctypes.string_at(function("GetErrorMessage")(c_void_p(status))).decode(errors="replace")
+        function("ReleaseStatus")(c_void_p(status))
+        raise OrtError(message)
+
+
+def create(name: str, *args: Any) -> c_void_p:
+    """Call an entry whose last parameter receives a pointer."""
+    result = c_void_p()
+    call(name, *args, byref(result))
+    return result
+
+
+@cache
+def environment() -> c_void_p:
+    """Never released: results that TensorFlow still holds at exit need it."""
+    env = create("CreateEnv", _FATAL, b"tfbridge")
+    call("DisableTelemetryEvents", env)
+    return env
+
+
+@contextmanager
+def session_options(threads: int, config: Mapping[str, str]) -> Iterator[c_void_p]:
+    environment()
+    with ExitStack() as stack:
+        options = create("CreateSessionOptions")
+        stack.callback(function("ReleaseSessionOptions"), options)
+        call("SetSessionLogSeverityLevel", options, _FATAL)
+        call("SetIntraOpNumThreads", options, threads)
+        call("DisableCpuMemArena", options)  # A result that TensorFlow adopts would pin its whole arena.
+        for key, value in config.items():
+            call("AddSessionConfigEntry", options, key.encode(), value.encode())
+        yield options
+
+
+class Session:
+    """An `OrtSession`, released with this object unless it is handed over."""
+
+    def __init__(self, model: bytes, weights: Mapping[str, np.ndarray], options: c_void_p) -> None:
+        if weights:  # Each is the content of the "file" that the model names for it. ORT copies them.
+            call(
+                "AddExternalInitializersFromFilesInMemory",
+                options,
+                library.array(c_char_p, (name.encode() for name in weights)),
+                library.array(c_void_p, (array.ctypes.data for array in weights.values())),
+                library.array(c_size_t, (array.nbytes for array in weights.values())),
+                c_size_t(len(weights)),
+            )
+        self.pointer = create("CreateSessionFromArray", environment(), model, c_size_t(len(model)), options)
+        self._release = weakref.finalize(self, function("ReleaseSession"), self.pointer)
+        self._release.atexit = False
+
+    def hand_over(self) -> c_void_p:
+        self._release.detach()
+        return self.pointer

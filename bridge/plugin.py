@@ -1,0 +1,122 @@
+"""Installs the Grappler plugin and the cluster kernel, and is the Python side of their one gate."""
+
+import atexit
+import ctypes
+import importlib.util
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from . import counters, logs, private, rewriting
+from .native import grappler, library, ort
+from .native.library import Event
+from .runtime import background, kernels, weights
+from .settings import Settings
+from .translators.nodes import GraphDef
+
+OLDEST_TENSORFLOW = (2, 16)
+
+#: The settings for graphs that run for the first time. None while the bridge is off.
+_settings: Settings | None = None
+
+
+def switch(settings: Settings | None) -> None:
+    """Turn the bridge on with these settings, or off."""
+    global _settings
+    if settings is not None:
+        install()
+    elif _settings is None:
+        return
+    _settings = settings
+    library.core().tfbridge_set_enabled(settings is not None)
+
+
+def current() -> Settings | None:
+    return _settings
+
+
+@cache
+def install() -> None:
+    """Once only: TensorFlow aborts the process when a second plugin registers for the CPU."""
+    if tuple(map(int, tf.__version__.split(".")[:2])) < OLDEST_TENSORFLOW:
+        raise RuntimeError(
+            "tfbridge needs TensorFlow {}.{} or later, and found {}".format(*OLDEST_TENSORFLOW, tf.__version__)
+        )
+    core, api, ort_table = library.core(), library.tensorflow(), ort.table()
+    if rivals := _other_plugins():
+        raise RuntimeError(
+            f"tfbridge cannot run beside another Grappler plugin for the CPU, and found {', '.join(rivals)}. "
+            "Uninstall it, or set TFBRIDGE_DISABLE=1."
+        )
+    if missing := core.tfbridge_bind(api._handle, ort_table):
+        raise RuntimeError(f"TensorFlow {tf.__version__} lacks {missing.decode()}, which tfbridge needs")
+    config, run_options = _fallback_config().SerializeToString(), tf.compat.v1.RunOptions(inter_op_thread_pool=-1)
+    core.tfbridge_configure_fallback(config, len(config), run_options.SerializeToString(), run_options.ByteSize())
+    python = ctypes.pythonapi
+    core.tfbridge_open_gate(_handle, python.PyGILState_Check, python.PyGILState_Ensure, python.PyGILState_Release)
+    library.checked(core.tfbridge_register_kernel)
+    library.checked(api.TF_LoadPluggableDeviceLibrary, bytes(library.PATH))
+    atexit.register(_close)
+
+
+def _fallback_config() -> Any:
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+    config.intra_op_parallelism_threads = tf.config.threading.get_intra_op_parallelism_threads()
+    # A pool of its own: the caller's may have no thread to spare.
+    threads = max(tf.config.threading.get_inter_op_parallelism_threads(), 0)
+    config.session_inter_op_thread_pool.add(global_name="tfbridge", num_threads=threads)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return config
+
+
+def _other_plugins() -> list[str]:
+    """Loaded libraries that register a graph optimizer for the CPU."""
+    mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text(errors="replace").splitlines()}
+    found = []
+    for path in sorted(mapped):
+        try:
+            initialize = ctypes.CDLL(path, os.RTLD_NOLOAD | os.RTLD_LAZY).TF_InitGraph if ".so" in path else None
+        except (OSError, AttributeError):
+            continue
+        if initialize and not library.PATH.samefile(path):
+            found.append(path)
+    # These register when they are imported, which may be later.
+    return found + [name for name in ("zentf", "intel_extension_for_tensorflow") if importlib.util.find_spec(name)]
+
+
+def _close() -> None:
+    library.core().tfbridge_close_gate()
+    background.close()
+
+
+@library.Handler
+def _handle(event: int, payload: int) -> int:
+    """Runs on a helper thread while one of TensorFlow's waits. Nothing may escape from it."""
+    try:
+        with background.no_collection():
+            if event == Event.OPTIMIZE:
+                return _optimize(library.Optimization.from_address(payload))
+            return kernels.handle(Event(event), library.Call.from_address(payload))
+    except Exception as error:
+        logs.debug.debug("unexpected failure", exc_info=True)
+        logs.warn_once(f"{error!r}; TensorFlow runs that part instead", key=type(error).__name__)
+        return 0
+
+
+def _optimize(request: Any) -> int:
+    settings = _settings
+    if settings is None or private.keeps_optimized_graph(request.caller):
+        return 0
+    kernels.reap()
+    with counters.timed("rewrite_ms"):
+        graph = GraphDef.FromString(library.contents(request.graph.contents))
+        if not rewriting.is_new(graph):
+            return 0
+        weights.notice(graph)
+        with grappler.inferred_shapes(request.item) as shapes:
+            context = rewriting.make_context(settings, preserved=grappler.preserved_nodes(request.item), shapes=shapes)
+            result = rewriting.rewrite(graph, context, settings).SerializeToString()
+    return int(library.core().tfbridge_fill_buffer(request.result, result, len(result)))

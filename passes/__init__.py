@@ -1,0 +1,14 @@
+"""Graph passes: `GraphDef` in, `GraphDef` out. Each leaves its input intact, since that is what runs if one fails."""
+
+from collections.abc import Callable
+
+from ..translators.nodes import GraphDef
+from .cluster import cluster
+from .context import Context, Options
+from .encapsulate import encapsulate
+from .mark import mark
+from .prune import prune
+
+PASSES: list[Callable[[GraphDef, Context], GraphDef]] = [mark, cluster, prune, encapsulate]
+
+__all__ = ["PASSES", "Context", "Options"]

@@ -1,0 +1,86 @@
+"""Groups marked nodes into clusters.
+
+Whatever must keep two nodes apart is drawn as a path between them, through a node that joins no cluster. Merging
+them would then make a cycle, and that is the only test needed.
+"""
+
+from collections.abc import Hashable
+
+import networkx as nx
+
+from ..translators import TRANSLATORS
+from ..translators.dispatch import static_positions
+from ..translators.nodes import GraphDef
+from ..translators.subgraph import SHAPE_OPS
+from .context import Context
+from .contraction import Contraction
+from .graph import CLUSTER, MARK, Index, copy, plain_op
+from .regions import Regions
+
+
+def cluster(graph: GraphDef, context: Context) -> GraphDef:
+    """Give each marked node the number of its cluster."""
+    result = copy(graph)
+    index = Index(result, context)
+    regions = Regions(index)
+    keys = {name: regions.key(name) for name in index.order if MARK in index.nodes[name].attr}
+    constraints = index.dependencies.copy()
+    _close_loops(constraints, index, regions)
+    _separate(constraints, index, keys)
+    edges = [(a, b) for b in keys for a in index.dependencies.pred[b] if a in keys and keys[a] == keys[b]]
+
+    # Most edges are settled at once, by layer. The few between layers need a search for cycles.
+    layer = _layers(constraints, keys)
+    seeds = nx.utils.UnionFind()
+    for a, b in edges:
+        if layer[a] == layer[b]:
+            seeds.union(a, b)
+    seed = {node: seeds[node] for node in constraints}
+    condensed = nx.DiGraph()
+    condensed.add_nodes_from(seed.values())
+    condensed.add_edges_from((seed[a], seed[b]) for a, b in constraints.edges if seed[a] != seed[b])
+    contraction = Contraction(condensed)
+    between = list(dict.fromkeys((seed[a], seed[b]) for a, b in edges if seed[a] != seed[b]))
+    for sweep in (reversed(between), between):  # One merge may remove the path that forbade another.
+        for edge in sweep:
+            contraction.contract(*edge)
+
+    numbers: dict[Hashable, int] = {}
+    for name in keys:
+        index.nodes[name].attr[CLUSTER].i = numbers.setdefault(contraction.group(seed[name]), len(numbers))
+    return result
+
+
+def _close_loops(constraints: nx.DiGraph, index: Index, regions: Regions) -> None:
+    """Each exit of a loop depends on all that enters it, if only by way of a back edge."""
+    for name, frame in regions.frames.items():
+        op = plain_op(index.nodes[name])
+        if op == "Enter":
+            constraints.add_edge(name, ("loop", frame))
+        elif op == "Exit":
+            constraints.add_edge(("loop", regions.frames[index.inputs[name][0][0]]), name)
+
+
+def _separate(constraints: nx.DiGraph, index: Index, marked: dict[str, Hashable]) -> None:
+    for name in marked:
+        node, inputs = index.nodes[name], index.inputs[name]
+        # Its consumers cannot be compiled with it: it may be fed, or its shape is unknown until it has run.
+        if name in index.feedable or (node.op in TRANSLATORS and TRANSLATORS[node.op].sized_by_data):
+            for reader in index.readers[name]:
+                nx.add_path(constraints, [name, ("finished", name), reader])
+        # What a translator reads at compile time comes from outside its cluster, or else from shapes.
+        constraints.add_edges_from((("known", inputs[position][0]), name) for position in static_positions(node))
+    for name in reversed(list(marked)):
+        node = index.nodes[name]
+        if ("known", name) in constraints and node.op not in SHAPE_OPS:
+            sources = [("known", source) for source, _ in index.inputs[name]] if node.attr[MARK].b else [name]
+            constraints.add_edges_from((source, ("known", name)) for source in sources)
+
+
+def _layers(constraints: nx.DiGraph, keys: dict[str, Hashable]) -> dict[Hashable, int]:
+    """A path that leaves marked nodes of one region ends in a higher layer, so a layer can merge freely."""
+    layer: dict[Hashable, int] = {}
+    for node in nx.topological_sort(constraints):
+        key = keys.get(node)
+        layer[node] = max((layer[s] + (s in keys and keys[s] != key) for s in constraints.pred[node]), default=0)
+    return layer

@@ -1,0 +1,55 @@
+"""What the passes are told about a graph, and what they report back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..translators import Subgraph, Target
+from ..translators.nodes import Port
+from ..translators.trial import PartialShape
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target
+    disabled_ops: frozenset[str] = frozenset()
+    min_cluster_size: int = 1
+    prune_by_cost: bool = False
+    strict: bool = False  # A translator's bug raises, instead of leaving its node in TensorFlow.
+    settings_id: int = 0  # Handed on to the kernels.
+
+
+@dataclass(frozen=True)
+class Edge:
+    """A tensor that enters or leaves a cluster. A constant or variable may be compiled in, if it is `freezable`."""
+
+    name: str
+    dtype: int
+    shape: PartialShape
+    kind: str = "tensor"  # Or "constant" or "variable".
+    freezable: bool = False
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str
+    nodes: dict[str, str]  # The computing nodes, name to op.
+    assignments: dict[str, str]
+    inputs: list[Edge]
+    outputs: list[Edge]
+    subgraph: Subgraph
+
+
+@dataclass
+class Context:
+    options: Options
+    preserved: frozenset[str] = frozenset()  # Nodes whose names must survive.
+    shapes: Callable[[str], list[PartialShape]] = lambda name: []  # Of a node's outputs, as far as they are inferred.
+    is_local: Callable[[str], bool] = lambda device: True  # Whether a device is a CPU of this process.
+
+    reasons: dict[str, str] = field(default_factory=dict)  # Why each computing node stays in TensorFlow.
+    faults: list[str] = field(default_factory=list)  # Our own bugs, which cost a node its place.
+    clusters: list[Cluster] = field(default_factory=list)
+
+    def shape(self, port: Port) -> PartialShape:
+        shapes = self.shapes(port[0])
+        return shapes[port[1]] if port[1] < len(shapes) else None

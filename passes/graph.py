@@ -1,0 +1,102 @@
+"""A read-only index of a `GraphDef`, and the attributes by which the passes speak to each other."""
+
+from functools import cached_property
+
+import networkx as nx
+
+from ..translators import nodes
+from ..translators.nodes import GraphDef, NodeDef, Port
+from .context import Context
+
+MARK = "_tfbridge_mark"  # On nodes that may join a cluster. True if the node can be computed at compile time.
+CLUSTER = "_tfbridge_cluster"
+
+ASSIGNMENTS = frozenset(["AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"])
+_NOT_COMPUTING = ASSIGNMENTS | {
+    *("_Arg", "_DeviceArg", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Retval", "_DeviceRetval"),
+    *("Const", "HostConst", "Identity", "IdentityN", "NoOp"),
+    *("ReadVariableOp", "VarHandleOp", "Variable", "VariableV2", "Assign", "AssignAdd", "AssignSub"),
+}
+
+#: A larger constant is an input of its cluster, so that no weight is copied into the cluster's attributes.
+_EMBEDDED_BYTES = 16384
+
+
+def computes(node: NodeDef) -> bool:
+    return node.op not in _NOT_COMPUTING
+
+
+def plain_op(node: NodeDef) -> str:
+    """The op, with the variants for v1 reference variables folded in."""
+    return node.op.removeprefix("Ref")
+
+
+def copy(graph: GraphDef) -> GraphDef:
+    result = GraphDef()
+    result.CopyFrom(graph)
+    return result
+
+
+class Index:
+    """Nodes by name, with their edges in both directions."""
+
+    def __init__(self, graph: GraphDef, context: Context) -> None:
+        self.nodes: dict[str, NodeDef] = {node.name: node for node in graph.node}
+        self.inputs: dict[str, list[Port]] = {name: nodes.data_inputs(node) for name, node in self.nodes.items()}
+        self.controls: dict[str, list[str]] = {name: nodes.control_inputs(node) for name, node in self.nodes.items()}
+        #: A Session may feed any preserved node. A function has arguments instead.
+        self.in_session = not any(node.op in ("_Arg", "_Retval") for node in graph.node)
+        self.feedable = context.preserved if self.in_session else frozenset()
+        #: Constants that are copied into each cluster that reads them.
+        self.embedded = {
+            name
+            for name, node in self.nodes.items()
+            if node.op == "Const"
+            and name not in self.feedable
+            and (self.controls[name] or node.ByteSize() <= _EMBEDDED_BYTES)
+        }
+
+    @cached_property
+    def readers(self) -> dict[str, list[str]]:
+        """For each node, those that take one of its outputs."""
+        readers: dict[str, list[str]] = {name: [] for name in self.nodes}
+        for name, ports in self.inputs.items():
+            for source, _ in ports:
+                readers[source].append(name)
+        return readers
+
+    @cached_property
+    def dependencies(self) -> nx.DiGraph:
+        """Data and control edges, less the back edges of loops. Readers of an embedded constant take over its edges."""
+        graph = nx.DiGraph()
+        graph.add_nodes_from(self.nodes)
+        for name in self.nodes:
+            pending, seen = self.sources(name), set()
+            while pending:
+                source = pending.pop()
+                if source in seen:
+                    continue
+                seen.add(source)
+                if source in self.embedded:
+                    pending += self.controls[source]
+                elif plain_op(self.nodes[source]) != "NextIteration":
+                    graph.add_edge(source, name)
+        return graph
+
+    @cached_property
+    def order(self) -> list[str]:
+        """Topological, and the same in every process however TensorFlow ordered the nodes."""
+        constants = sorted(self.embedded)
+        rest = [name for name in nx.lexicographical_topological_sort(self.dependencies) if name not in self.embedded]
+        return constants + rest
+
+    def sources(self, name: str) -> list[str]:
+        return [source for source, _ in self.inputs[name]] + self.controls[name]
+
+    def clusters(self) -> list[list[str]]:
+        """The members of each cluster, in topological order."""
+        members: dict[int, list[str]] = {}
+        for name in self.order:
+            if CLUSTER in self.nodes[name].attr:
+                members.setdefault(self.nodes[name].attr[CLUSTER].i, []).append(name)
+        return list(members.values())

@@ -1,0 +1,143 @@
+"""Decides which nodes may join a cluster, by trying their translators."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from ..translators import Invalid, Unsupported, nodes, trial
+from ..translators.dispatch import static_positions
+from ..translators.dtypes import from_tensorflow
+from ..translators.nodes import GraphDef, NodeDef, Port
+from ..translators.subgraph import SHAPE_OPS
+from .context import Context
+from .graph import ASSIGNMENTS, MARK, Index, computes, copy, plain_op
+from .variables import Variables
+
+_CONTROL_FLOW = frozenset(["Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch", "_SwitchN"])
+_INDEX_TYPES = frozenset(dtype.as_datatype_enum for dtype in (tf.int32, tf.int64, tf.bool))
+
+
+def mark(graph: GraphDef, context: Context) -> GraphDef:
+    """Mark the nodes that the backend can take, and record a reason for each other computing node."""
+    result = copy(graph)
+    index = Index(result, context)
+    judge = _Judge(index, context)
+    marked = set()
+    for name in index.order:
+        node = index.nodes[name]
+        reason = judge.objection(node)
+        if reason is None:
+            marked.add(name)
+        elif computes(node):
+            context.reasons[name] = reason
+    foldable = judge.foldable(marked)
+    for name in marked:
+        index.nodes[name].attr[MARK].b = name in foldable
+    return result
+
+
+class _Judge:
+    def __init__(self, index: Index, context: Context) -> None:
+        self._index, self._context, self._options = index, context, context.options
+        self._variables = Variables(index)
+        self._operands: dict[Port, trial.Operand] = {}
+        self._verdicts: dict[tuple[Any, ...], str | None] = {}
+
+    def objection(self, node: NodeDef) -> str | None:
+        index = self._index
+        if not self._context.is_local(node.device):
+            return f"is placed on {node.device or 'no device'}, not on a CPU of this process"
+        if node.op in self._options.disabled_ops:
+            return "is disabled by the disabled_ops setting"
+        if plain_op(node) in _CONTROL_FLOW:
+            return "is control flow"
+        if node.op in ASSIGNMENTS:
+            return _type_objection(node)
+        if node.name in index.feedable and not computes(node):
+            return "may be fed"
+        if node.op == "NoOp":
+            return None if node.name not in self._context.preserved else "must run"
+        if node.op == "ReadVariableOp":
+            return _type_objection(node) if self._variables.follows_assignment(node.name) else "reads a variable"
+        if any(self._is_reference(source) for source, _ in index.inputs[node.name]) and not computes(node):
+            return "shares the buffer of a reference variable"
+        definition = nodes.op_def(node.op)
+        if definition is not None and definition.is_stateful and node.op != "DeepCopy":
+            return "has state or side effects"
+        operands = [self._operand(port) for port in index.inputs[node.name]]
+        attrs = (item.SerializeToString() for key, item in sorted(node.attr.items()) if key[0] != "_")
+        key = (node.op, *operands, *attrs) if node.op != "Const" else (node.op,)
+        if key not in self._verdicts:
+            self._verdicts[key] = self._try(node, operands)
+        return self._verdicts[key]
+
+    def foldable(self, marked: set[str]) -> set[str]:
+        """Of the nodes that lead to a compile-time operand, those that a translation can compute from shapes."""
+        index = self._index
+        wanted: set[str] = set()
+        for name in reversed(index.order):
+            if name in marked:
+                wanted.update(index.inputs[name][position][0] for position in static_positions(index.nodes[name]))
+                if name in wanted and self._on_indices(name):
+                    wanted.update(source for source, _ in index.inputs[name])
+        found: set[str] = set()
+        verdicts: dict[tuple[Any, ...], bool] = {}
+        for name in index.order:
+            if name not in wanted or name not in marked:
+                continue
+            node, ports = index.nodes[name], index.inputs[name]
+            # Any other vector is data. Following its elements would mean a compilation for each call.
+            derived = all(
+                p[0] in found or p[0] in index.embedded or self._context.shape(p) in ((), (1,)) for p in ports
+            )
+            if node.op in SHAPE_OPS:
+                found.add(name)
+            elif derived and self._on_indices(name):
+                operands = [self._operand(port) for port in ports]
+                key = (node.op, *operands, str({k: v for k, v in sorted(node.attr.items()) if k[0] != "_"}))
+                if key not in verdicts:
+                    verdicts[key] = trial.folds(node, operands, self._options.target)
+                if verdicts[key]:
+                    found.add(name)
+        return found
+
+    def _on_indices(self, name: str) -> bool:
+        node = self._index.nodes[name]
+        return node.op not in SHAPE_OPS and set(nodes.input_types(node)) <= _INDEX_TYPES
+
+    def _try(self, node: NodeDef, operands: list[trial.Operand]) -> str | None:
+        try:
+            trial.check(node, operands, self._options.target)
+        except Invalid as error:
+            return f"TensorFlow rejects it: {error}"
+        except Unsupported as error:
+            return str(error)
+        except Exception as error:
+            if self._options.strict:
+                raise
+            self._context.faults.append(f"the translator of {node.op} failed: {error!r}")
+            return f"its translator failed: {error!r}"
+        return None
+
+    def _operand(self, port: Port) -> trial.Operand:
+        if port not in self._operands:
+            shape, elements = self._context.shape(port), None
+            if port[0] in self._index.embedded:
+                node = self._index.nodes[port[0]]
+                shape = tuple(dim.size for dim in node.attr["value"].tensor.tensor_shape.dim)
+                if _type_objection(node) is None and tf.TensorShape(shape).num_elements() <= 1 << 20:
+                    elements = nodes.constant_value(node).tobytes()
+            self._operands[port] = trial.Operand(shape, elements)
+        return self._operands[port]
+
+    def _is_reference(self, name: str) -> bool:
+        definition = nodes.op_def(self._index.nodes[name].op)
+        return definition is not None and any(output.is_ref for output in definition.output_arg)
+
+
+def _type_objection(node: NodeDef) -> str | None:
+    try:
+        from_tensorflow(node.attr["dtype"].type)
+    except Unsupported as error:
+        return str(error)
+    return None

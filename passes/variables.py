@@ -1,0 +1,67 @@
+"""How a graph uses its resource variables."""
+
+from functools import cached_property
+
+from ..translators.nodes import Port
+from .graph import ASSIGNMENTS, Index
+
+#: Ops whose outputs are their first input.
+_CARRIERS = frozenset(["Identity", "Enter", "Switch", "_SwitchN"])
+_DENSE_READS = frozenset(["ReadVariableOp", "VariableShape", "VarIsInitializedOp"])
+
+
+class Variables:
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._origins: dict[str, Port] = {}
+        self._read_only: dict[str, bool] = {}
+        for name in index.order:
+            if index.nodes[name].op in _CARRIERS and name not in index.feedable:
+                self._origins[name] = self.origin(index.inputs[name][0])
+
+    def origin(self, port: Port) -> Port:
+        """The port that this one merely passes on."""
+        return self._origins.get(port[0], port)
+
+    def handle(self, name: str) -> Port:
+        """The variable that a read or an assignment acts on."""
+        return self.origin(self._index.inputs[name][0])
+
+    def is_only_read(self, handle: Port) -> bool:
+        """Whether the graph never writes the variable, nor reads it sparsely, which makes later reads copies."""
+        if handle[0] not in self._read_only:
+            self._read_only[handle[0]] = self._users(handle[0]) <= _DENSE_READS
+        return self._read_only[handle[0]]
+
+    def follows_assignment(self, read: str) -> bool:
+        """Whether a read waits for one assignment alone, whose result a cluster can work out."""
+        index = self._index
+        if len(index.controls[read]) != 1:
+            return False
+        write, handle = index.controls[read][0], self.handle(read)
+        if index.nodes[write].op not in ASSIGNMENTS or self.handle(write) != handle:
+            return False
+        # An increment needs the old value. Two handles may be one variable, so no other may have been assigned before.
+        return index.nodes[write].op == "AssignVariableOp" or self._assigned_before[write] == {handle}
+
+    @cached_property
+    def _assigned_before(self) -> dict[str, frozenset[Port]]:
+        """For each node, up to two of the handles that it and its ancestors assign through."""
+        index = self._index
+        assigned: dict[str, frozenset[Port]] = dict.fromkeys(index.embedded, frozenset())
+        for name in index.order[len(index.embedded) :]:
+            handles = {handle for source in index.dependencies.pred[name] for handle in assigned[source]}
+            if index.nodes[name].op in ASSIGNMENTS:
+                handles.add(self.handle(name))
+            assigned[name] = frozenset(sorted(handles)[:2])
+        return assigned
+
+    def _users(self, name: str) -> set[str]:
+        ops, pending = set(), [name]
+        while pending:
+            for reader in self._index.readers[pending.pop()]:
+                if reader in self._origins:
+                    pending.append(reader)
+                else:
+                    ops.add(self._index.nodes[reader].op)
+        return ops

@@ -1,0 +1,39 @@
+"""Builds the native core. It uses no Python API, so it is a plain shared library and the wheel has no ABI tag."""
+
+import os
+import shlex
+import shutil
+import sysconfig
+from glob import glob
+
+from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
+
+
+class BuildCore(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        return os.path.join(*fullname.split(".")) + ".so"
+
+    def build_extension(self, ext: Extension) -> None:
+        compiler = shlex.split(os.environ.get("CXX") or "c++")
+        if not shutil.which(compiler[0]):
+            raise SystemExit(
+                f"tfbridge needs a C++17 compiler and found no '{compiler[0]}'. "
+                "Install one (on Debian or Ubuntu: apt-get install g++), or name yours in CXX."
+            )
+        target = self.get_ext_fullpath(ext.name)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        flags = ["-std=c++17", "-O2", "-Wall", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden"]
+        self.spawn(
+            [*compiler, *flags, *shlex.split(os.environ.get("CXXFLAGS", "")), *ext.sources, "-ldl", "-o", target]
+        )
+
+
+class AnyPythonWheel(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", sysconfig.get_platform().replace("-", "_").replace(".", "_")
+
+
+core = Extension("tfbridge.native.libtfbridge", sorted(glob("bridge/native/*.cc")), depends=glob("bridge/native/*.h"))
+setup(ext_modules=[core], cmdclass={"build_ext": BuildCore, "bdist_wheel": AnyPythonWheel})
