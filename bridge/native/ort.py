@@ -4,15 +4,16 @@ import ctypes
 import importlib.util
 import os
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from ctypes import byref, c_char_p, c_size_t, c_void_p
+from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..translators.dtypes import ONNX_TYPES
 from . import library
 
 API_VERSION = 23
@@ -23,18 +24,29 @@ _SLOTS = {
     "CreateEnv": 3,
     "DisableTelemetryEvents": 6,
     "CreateSessionFromArray": 8,
+    "Run": 9,
     "CreateSessionOptions": 10,
     "SetOptimizedModelFilePath": 11,
     "DisableCpuMemArena": 19,
     "SetSessionLogSeverityLevel": 22,
     "SetSessionGraphOptimizationLevel": 23,
     "SetIntraOpNumThreads": 24,
+    "CreateTensorWithDataAsOrtValue": 49,
+    "GetTensorMutableData": 51,
+    "GetTensorElementType": 60,
+    "GetDimensionsCount": 61,
+    "GetDimensions": 62,
+    "GetTensorTypeAndShape": 65,
+    "CreateCpuMemoryInfo": 69,
     "ReleaseStatus": 93,
     "ReleaseSession": 95,
+    "ReleaseValue": 96,
+    "ReleaseTensorTypeAndShapeInfo": 99,
     "ReleaseSessionOptions": 100,
     "AddSessionConfigEntry": 130,
     "AddExternalInitializersFromFilesInMemory": 279,
 }
+_DTYPES = {number: dtype for dtype, number in ONNX_TYPES.items()}
 _FATAL = 4  # The log level. ORT's errors reach us as statuses, and most are expected.
 
 
@@ -70,7 +82,7 @@ def version() -> str:
 @cache
 def function(name: str) -> Any:
     """An entry of the table, returning a pointer or nothing. Pass it ctypes values: it has no parameter types."""
-    slow = name in ("CreateSessionFromArray", "ReleaseSession")
+    slow = name in ("CreateSessionFromArray", "Run", "ReleaseSession")
     return (ctypes.CFUNCTYPE if slow else ctypes.PYFUNCTYPE)(c_void_p)(table()[_SLOTS[name]])
 
 
@@ -131,3 +143,42 @@ class Session:
     def hand_over(self) -> c_void_p:
         self._release.detach()
         return self.pointer
+
+    def run(self, feeds: Mapping[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
+        """The named outputs. Feed exactly the model's inputs; a complex tensor is real, with a last axis of 2."""
+        arrays = [np.require(array, requirements="CA") for array in feeds.values()]
+        inputs, outputs = (c_void_p * len(feeds))(), (c_void_p * len(names))()
+        try:
+            for index, array in enumerate(arrays):
+                inputs[index] = _wrap(array)
+            fed, fetched = (library.array(c_char_p, map(str.encode, each)) for each in (feeds, names))
+            call("Run", self.pointer, None, fed, inputs, c_size_t(len(fed)), fetched, c_size_t(len(names)), outputs)
+            return [_copy(c_void_p(value)) for value in outputs]
+        finally:
+            for value in filter(None, (*inputs, *outputs)):
+                function("ReleaseValue")(c_void_p(value))
+
+
+@cache
+def _host_memory() -> c_void_p:
+    return create("CreateCpuMemoryInfo", 0, 0)
+
+
+def _wrap(array: np.ndarray) -> c_void_p:
+    data, shape = (c_void_p(array.ctypes.data), c_size_t(array.nbytes)), library.array(c_int64, array.shape)
+    return create(
+        "CreateTensorWithDataAsOrtValue", _host_memory(), *data, shape, c_size_t(array.ndim), ONNX_TYPES[array.dtype]
+    )
+
+
+def _copy(value: c_void_p) -> np.ndarray:
+    info, kind, rank = create("GetTensorTypeAndShape", value), c_int(), c_size_t()
+    call("GetTensorElementType", info, byref(kind))
+    call("GetDimensionsCount", info, byref(rank))
+    shape = (c_int64 * rank.value)()
+    call("GetDimensions", info, shape, rank)
+    function("ReleaseTensorTypeAndShapeInfo")(info)
+    array = np.empty(tuple(shape), _DTYPES[kind.value])
+    if array.size:
+        ctypes.memmove(array.ctypes.data, create("GetTensorMutableData", value), array.nbytes)
+    return array
