@@ -85,7 +85,7 @@ def _complex_axes(b: Builder, signal: Value, axes: range, *, inverse: bool) -> V
 
 def _transform(b: Builder, signal: Value, length: int, bins: int, parts: int, *, inverse: bool) -> Value:
     """The first `bins` bins, and `parts` parts of each, along the last axis but one. Missing samples are 0."""
-    *batch, samples, given = (*signal.shape[:-2], *map(int, signal.shape[-2:]))
+    batch, samples, given = signal.shape[:-2], int(signal.shape[-2]), int(signal.shape[-1])
     if signal.empty:
         return b.full([*batch, bins, parts], 0, signal.dtype)
     rows = b.reshape(signal, [product(batch), samples, given])
