@@ -8,7 +8,7 @@ from ..dtypes import FLOAT32
 from ..errors import Unsupported, require
 from ..ir import Static, Value
 from ..registry import translates
-from ..symbolic import Dim, maximum, product
+from ..symbolic import Dim, hint, maximum, product
 from .convolution import (
     as_grouped,
     group_count,
@@ -22,6 +22,8 @@ from .windows import MAX_TAPS, Layout, Window, channels_first, channels_last, on
 
 #: With fewer input channels than this, a product for each tap is too thin to be fast.
 _FEW_CHANNELS = 8
+#: Up to this width, the products that `_depthwise_filter_gradient` throws away cost less than its speed gains.
+_NARROW_IMAGE = 128
 
 
 @translates("Conv2DBackpropInput", "Conv3DBackpropInputV2")
@@ -157,7 +159,7 @@ def _transposed_convolution(b: Builder, window: Window, kernel: Value, grad: Val
         pads = [*befores, *(maximum(size, 0) for size in excess)]
         extra, sizes = [maximum(-size, 0) for size in excess], [axis.size for axis in axes]
     else:  # Make the longest image that has this many windows, and crop it.
-        pads = [0] * 2 * len(axes)
+        pads = [0 for _ in range(2 * len(axes))]
         extra, sizes = [axis.stride - 1 for axis in axes], [axis.reach + axis.stride - 1 for axis in axes]
     image = b.op(
         "ConvTranspose",
@@ -184,6 +186,8 @@ def _filter_gradient(b: Builder, layout: Layout, x: Value, shape: Sequence[Dim],
     if x.empty:
         return b.full(shape, 0, x.dtype)
     taps = math.prod(window.kernel)
+    if groups > 1 and shape[-2] == 1 and hint(x.shape[2]) <= _NARROW_IMAGE:
+        return _depthwise_filter_gradient(b, window, x, grad)
     if taps > MAX_TAPS or (taps > 1 and shape[-2] < _FEW_CHANNELS and x.dtype == FLOAT32):
         return _correlate(b, window, x, shape, grad, groups)
     return b.reshape(b.concat([_tap_gradient(b, tap, grad, groups) for tap in window.taps(x)], 0), shape)
@@ -195,11 +199,30 @@ def _tap_gradient(b: Builder, tap: Value, grad: Value, groups: int) -> Value:
     if groups == 1:
         left, right = b.reshape(tap, [rows, inputs]), b.reshape(grad, [rows, outputs])
         return b.op("Gemm", left, right, shape=[inputs, outputs], transA=1)
-    if inputs == 1 and outputs == 1:
-        return b.reduce("Sum", b.reshape(tap * grad, [rows, groups]), [0], keepdims=True)
     left = b.transpose(b.reshape(tap, [rows, groups, inputs]), [1, 2, 0])
     right = b.transpose(b.reshape(grad, [rows, groups, outputs]), [1, 0, 2])
     return b.reshape(b.transpose(b.matmul(left, right), [1, 0, 2]), [inputs, groups * outputs])
+
+
+def _depthwise_filter_gradient(b: Builder, window: Window, x: Value, grad: Value) -> Value:
+    """For each channel, one matrix product pairs every column of `grad` with every column of `x`.
+
+    A tap's gradient is then the sum of a diagonal. ORT multiplies matrices so much faster than it multiplies and
+    sums elements that this wins though most of the product goes unused.
+    """
+    down, across = window.axes
+    batch, channels, multiplier = x.shape[0], x.shape[3], grad.shape[3] // x.shape[3]
+    image = b.transpose(window.pad(x), [3, 0, 1, 2])
+    width, pairs = image.shape[3], batch * down.count
+    rows = b.unsqueeze(b.arange(down.count) * down.stride, 1) + b.arange(down.kernel) * down.dilation
+    right = b.reshape(b.gather(image, rows, 2), [channels, 1, pairs, down.kernel * width])
+    left = b.reshape(b.transpose(grad, [3, 0, 1, 2]), [channels, multiplier, pairs, across.count])
+    products = b.matmul(b.transpose(left, [0, 1, 3, 2]), right)
+    starts = b.unsqueeze(b.arange(down.kernel) * width, 1) + b.arange(across.kernel) * across.dilation
+    diagonals = b.unsqueeze(starts, 2) + b.arange(across.count) * (down.kernel * width + across.stride)
+    products = b.reshape(products, [grad.shape[3], across.count * down.kernel * width])
+    sums = b.reduce("Sum", b.gather(products, diagonals, 1), [3])
+    return b.unsqueeze(b.transpose(sums, [1, 2, 0]), 2)
 
 
 def _correlate(b: Builder, window: Window, x: Value, shape: Sequence[Dim], grad: Value, groups: int) -> Value:
