@@ -58,8 +58,8 @@ class Builder(Emitter):
             return self.as_complex(self.transpose(self.as_pairs(x), [*perm, x.rank]))
         perm = list(perm)
         if x.producer is not None and x.producer.op == "Transpose" and x.producer.inputs[0] is not None:
-            x, first = x.producer.inputs[0], x.producer.attrs["perm"]
-            perm = [first[axis] for axis in perm]
+            perm = [x.producer.attrs["perm"][axis] for axis in perm]
+            x = x.producer.inputs[0]
         if perm == sorted(perm):
             return x
         if x.known is not None:
