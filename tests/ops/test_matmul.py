@@ -1,5 +1,3 @@
-import os
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from support.cases import Case, Const, check, complexes, floats, ints
+from support.windows import skip_without_onednn
 
 R = tf.raw_ops
 
@@ -54,17 +53,22 @@ CASES = [
     Case(R.Cross, a=floats(2, 2), b=floats(2, 2)),
     scores("Mul", "Add", args=[np.float32(0.5), floats(2, 1, 4, 6)]),
 ]
-if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1":  # TensorFlow has these kernels through oneDNN alone.
-    CASES += [
-        fused("BiasAdd", "GeluExact"),
-        fused("BiasAdd", "GeluApproximate"),
-        fused("BiasAdd", "Add", args=[floats(4), floats(2, 4)]),
-        fused("BiasAdd", "Relu", args=[floats(1, 4)]),
-    ]
+ONEDNN_CASES = [
+    fused("BiasAdd", "GeluExact"),
+    fused("BiasAdd", "GeluApproximate"),
+    fused("BiasAdd", "Add", args=[floats(4), floats(2, 4)]),
+    fused("BiasAdd", "Relu", args=[floats(1, 4)]),
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=repr)
 def test_case(case):
+    check(case)
+
+
+@pytest.mark.parametrize("case", ONEDNN_CASES, ids=repr)
+def test_onednn_case(case):
+    skip_without_onednn()
     check(case)
 
 

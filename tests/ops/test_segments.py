@@ -39,6 +39,7 @@ CASES = [
     unsorted("Sum", np.float32([9]), np.int64([0]), 0),
     unsorted("Sum", np.float32([9]), np.int64([0]), -1),
     unsorted("Sum", np.float32([INF, np.nan, 1]), Const(np.int32([0, 1, 2])), 3),
+    unsorted("Sum", floats(1, 0), np.int64([3]), 3),
     unsorted("Sum", ROWS, np.int32(1), 2),
     unsorted("Sum", ROWS, np.int32([0, 1]), 2),
     unsorted("Sum", np.int32([2**31 - 1, 7]), np.int32([0, 0]), 1),

@@ -20,6 +20,8 @@ CASES = [
     Case(R.Softmax, logits=SPECIAL.astype(np.float64)),
     Case(R.Softmax, logits=floats(2, 5, dtype=ml_dtypes.bfloat16)),
     Case(R.Softmax, logits=floats(2, 0)),
+    Case(R.Softmax, logits=np.float32([[0] + [-3] * 250_000])),
+    Case(R.LogSoftmax, logits=np.float32([[0] + [-3] * 250_000])),
     Case(R.LogSoftmax, logits=floats(2, 3, 40)),
     Case(R.LogSoftmax, logits=SPECIAL),
     Case(R.LogSoftmax, logits=SPECIAL.astype(np.float64)),

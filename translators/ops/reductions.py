@@ -17,7 +17,7 @@ from ..symbolic import Dim, ceil_div, hint, product, same
 from .shape_operands import limit_rank, scalar
 
 #: ORT adds terms one after another, so its error grows with their number. Longer sums are done in stages.
-_LONG_SUM = 16384
+LONG_SUM = 16384
 _BLOCK = 512
 
 
@@ -25,7 +25,7 @@ def sum_over(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False) 
     """A sum as TensorFlow computes it. `axes` are distinct and counted from the front."""
     if x.dtype in PARTS:
         return b.as_complex(sum_over(b, b.as_pairs(x), axes, keepdims))
-    if not axes or x.empty or b.foldable(x) or (x.dtype.kind == "f" and _count(x, axes) <= _LONG_SUM):
+    if not axes or x.empty or b.foldable(x) or (x.dtype.kind == "f" and _count(x, axes) <= LONG_SUM):
         return b.reduce("Sum", x, axes, keepdims)
     shape = _reduced_shape(x, axes, keepdims)
     if x.dtype.kind != "f":
@@ -43,13 +43,13 @@ def mean_over(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False)
     if x.dtype in PARTS:
         return b.as_complex(mean_over(b, b.as_pairs(x), axes, keepdims))
     count = _count(x, axes)
-    if not axes or x.empty or (x.dtype.kind == "f" and count <= _LONG_SUM):
+    if not axes or x.empty or (x.dtype.kind == "f" and count <= LONG_SUM):
         return b.reduce("Mean", x, axes, keepdims)
     wide = x if x.dtype.kind == "f" or x.dtype == UINT64 else b.cast(x, INT64)
     return b.cast(sum_over(b, wide, axes, keepdims) / count, x.dtype)
 
 
-def any_over(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+def _any_over(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     return _logical(b, "Max", x, axes, keepdims)
 
 
@@ -80,7 +80,10 @@ def _extreme_over(kind: str) -> Callable[[Builder, Value, Sequence[int], bool], 
         extreme = b.reduce(kind, x, axes, keepdims)
         if not axes or x.empty or x.dtype.kind != "f":
             return extreme
-        return b.Where(any_over(b, b.IsNaN(x), axes, keepdims), np.nan, extreme)
+        if x.rank - 1 in axes:  # Along the last axis ORT reduces bytes faster than floats; along others, slower.
+            return b.Where(_any_over(b, b.IsNaN(x), axes, keepdims), np.nan, extreme)
+        # Magnitudes cannot cancel, so their sum is NaN only if one of them is. ReduceL1 is slower than these two.
+        return b.Where(b.IsNaN(b.reduce("Sum", b.Abs(x), axes, keepdims)), np.nan, extreme)
 
     return reduce
 
@@ -127,7 +130,7 @@ _register_reduction("Mean", mean_over)
 _register_reduction("Prod", _product_over)
 _register_reduction("Max", _extreme_over("Max"))
 _register_reduction("Min", _extreme_over("Min"))
-_register_reduction("Any", any_over)
+_register_reduction("Any", _any_over)
 _register_reduction("All", all_over)
 _register_reduction("EuclideanNorm", _norm_over)
 

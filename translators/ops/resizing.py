@@ -144,9 +144,10 @@ def resize_bilinear(b: Builder, image: Value, size: Static, *, align_corners: bo
         mode = "half_pixel" if half_pixel_centers else "asymmetric"
         return _enlarge(b, image, factors, mode="linear", coordinate_transformation_mode=mode)
     (top, bottom, down), (left, right, across) = rows.neighbours(), columns.neighbours()
+    across = b.expand(b.unsqueeze(across, 1), [columns.new, image.shape[3]])  # Broadcasting over 3 channels is slow.
 
     def blend_columns(x: Value) -> Value:
-        return lerp(b, b.gather(x, left, 2), b.gather(x, right, 2), b.unsqueeze(across, 1))
+        return lerp(b, b.gather(x, left, 2), b.gather(x, right, 2), across)
 
     if hint(rows.old) > 2 * hint(rows.new):  # Most rows are never read.
         upper, lower = (blend_columns(b.gather(image, side, 1)) for side in (top, bottom))
@@ -157,9 +158,12 @@ def resize_bilinear(b: Builder, image: Value, size: Static, *, align_corners: bo
 
 
 def _weigh(b: Builder, image: Value, taps: list[tuple[Value, Value]]) -> Value:
-    for axis, (pixels, weights) in enumerate(taps, start=1):
-        terms = b.cast(b.gather(image, pixels, axis), FLOAT32) * b.unsqueeze(weights, *range(2, 5 - axis))
-        image = b.reduce("Sum", terms, [axis + 1])
+    """Weighted sums of whole rows, twice: each pass leaves the image transposed."""
+    for pixels, weights in taps:
+        batch, height, width, channels = image.shape
+        rows = b.gather(b.reshape(image, [batch, height, width * channels]), pixels, 1)
+        sums = b.matmul(b.unsqueeze(weights, 1), b.cast(rows, FLOAT32))
+        image = b.transpose(b.reshape(sums, [batch, pixels.shape[0], width, channels]), [0, 2, 1, 3])
     return image
 
 

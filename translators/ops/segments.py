@@ -77,7 +77,8 @@ def _register_unsorted(kind: str) -> None:
         ids = b.cast(b.flatten(segment_ids), INT64)
         rows = b.reshape(data, [ids.size, *data.shape[len(leading) :]])
         below = ids < count
-        b.guard(below)
+        if not rows.empty:  # TensorFlow then reads no id.
+            b.guard(below)
         return _combine_kept(b, kind, rows, ids, below & (ids >= 0), count)  # A negative id drops its row.
 
 
