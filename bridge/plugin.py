@@ -31,6 +31,7 @@ def switch(settings: Settings | None) -> None:
     elif _settings is None:
         return
     _settings = settings
+    library.core().tfbridge_list_copies(settings is not None and "copies" in settings.log)
     library.core().tfbridge_set_enabled(settings is not None)
 
 

@@ -84,8 +84,8 @@ def write(inputs: Mapping[str, Value], outputs: Mapping[str, Value], name: str =
     return Model(model, weights)
 
 
-def single_node_model(node: Node) -> onnx.ModelProto:
-    """A model of `node` alone, with shapes left open so that only its op and dtypes decide whether it loads."""
+def single_node_model(node: Node, shaped: bool = False) -> onnx.ModelProto:
+    """A model of `node` alone. Unless it is `shaped`, only its op and dtypes decide whether it loads."""
     model = onnx.ModelProto(ir_version=IR_VERSION)
     model.graph.name = "probe"
     names: dict[Value | None, str] = {None: ""}
@@ -93,11 +93,32 @@ def single_node_model(node: Node) -> onnx.ModelProto:
         for value in values:
             if value is not None and value not in names:
                 names[value] = f"t{len(names)}"
-                infos.add(name=names[value]).type.tensor_type.elem_type = ONNX_TYPES[value.dtype]
+                if not shaped:
+                    infos.add(name=names[value]).type.tensor_type.elem_type = ONNX_TYPES[value.dtype]
+                elif value.constant is not None and value.constant.nbytes <= INLINE_BYTES:
+                    _add_initializer(model.graph, names[value], value.constant)
+                else:
+                    _describe(infos.add(), names[value], value)
     _add_node(model.graph, node, names.__getitem__)
     for domain in {"", node.domain}:
         model.opset_import.add(domain=domain, version=1 if domain else OPSET)
     return model
+
+
+def without(model: onnx.ModelProto, origin: str) -> onnx.ModelProto | None:
+    """The model less the nodes of one origin, if it has any. Their results, and the weights, become inputs."""
+    graph = model.graph
+    kept = [node for node in graph.node if node.name.rpartition("#")[0] != origin]
+    if len(kept) == len(graph.node):
+        return None
+    read, made = {name for node in kept for name in node.input}, {name for node in kept for name in node.output}
+    inline = [tensor for tensor in graph.initializer if not tensor.external_data]
+    weights = [helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in graph.initializer if t.external_data]
+    infos = [*graph.input, *graph.value_info, *graph.output, *weights]
+    inputs = [info for info in infos if info.name in read and info.name not in made]
+    outputs = [info for info in infos if info.name in made]
+    rest = helper.make_graph(kept, graph.name, inputs, outputs, inline)
+    return helper.make_model(rest, ir_version=model.ir_version, opset_imports=model.opset_import)
 
 
 def _add_node(graph: onnx.GraphProto, node: Node, name_of: Callable[[Value | None], str]) -> onnx.NodeProto:

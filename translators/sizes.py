@@ -10,6 +10,9 @@ from .rewrites import Graph
 from .subgraph import input_name
 from .symbolic import Evaluator
 
+#: The origin of these nodes. No TensorFlow node can have it as its name.
+SIZES = "(sizes)"
+
 _BINARY = {"add": "Add", "mul": "Mul", "min": "Min", "max": "Max"}
 
 
@@ -18,7 +21,7 @@ def compute_sizes(graph: Graph) -> None:
 
     def emit(op: str, *inputs: Value, shape: tuple[int, ...] = (1,), dtype: np.dtype = INT64, **attrs: Any) -> Value:
         # Not checked against the backend: ORT computes sizes on the host wherever the model runs.
-        node = Node(op, list(inputs), attrs, origin="sizes")
+        node = Node(op, list(inputs), attrs, origin=SIZES)
         node.outputs = [b.value(dtype, shape, producer=node)]
         return node.outputs[0]
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import onnx
+
 from .ir import Node
 from .model import single_node_model
 
@@ -10,6 +12,15 @@ from .model import single_node_model
 UNSAFE_OPTIMIZERS = (
     "Pad_Fusion",  # Merges a zero Pad into MaxPool, where the zeros no longer win.
     "DivMulFusion",  # Turns (1 / x) * y into y / x, for integers too.
+    "ConvMulFusion",  # Scales weights even by infinity, which makes their sums NaN.
+    "MatMulScaleFusion",  # Likewise moves a division by zero across a matrix product.
+    "FuseReluClip",  # Fails on float64.
+    # These ignore the exponent or the axis, or pick a kernel that loses the variance of values far from 0.
+    "LayerNormFusion",
+    "LayerNormFusionL1",
+    "LayerNormFusionL2",
+    "SimplifiedLayerNormFusion",
+    "SkipLayerNormFusion",
 )
 
 
@@ -22,8 +33,15 @@ class Target:
         self._kernels: dict[tuple[Any, ...], bool] = {}
 
     def runs(self, node: Node) -> bool:
-        inputs = tuple(dict.fromkeys(value.dtype for value in node.inputs if value is not None))
-        key = (node.domain, node.op, inputs, node.outputs[0].dtype)
+        key = self._key(node)
         if key not in self._kernels:
-            self._kernels[key] = self._loads(single_node_model(node).SerializeToString())
+            self._kernels[key] = self._loads(self._probe(node).SerializeToString())
         return self._kernels[key]
+
+    def _key(self, node: Node) -> tuple[Any, ...]:
+        """What the answer depends on."""
+        inputs = tuple(dict.fromkeys(value.dtype for value in node.inputs if value is not None))
+        return node.domain, node.op, inputs, node.outputs[0].dtype
+
+    def _probe(self, node: Node) -> onnx.ModelProto:
+        return single_node_model(node)

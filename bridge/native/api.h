@@ -82,6 +82,9 @@ struct OrtValue;
 struct OrtSession;
 struct OrtMemoryInfo;
 struct OrtShape;
+struct OrtEnv;
+struct OrtAllocator;
+struct OrtIoBinding;
 
 // Slot in the append-only OrtApi table, name, result, parameters.
 #define TFBRIDGE_ORT_FUNCTIONS(X)                                                                              \
@@ -89,6 +92,7 @@ struct OrtShape;
   X(9, Run, OrtStatus*,                                                                                        \
     (OrtSession*, const void*, const char* const*, const OrtValue* const*, size_t, const char* const*, size_t, \
      OrtValue**))                                                                                              \
+  X(48, CreateTensorAsOrtValue, OrtStatus*, (OrtAllocator*, const int64_t*, size_t, int, OrtValue**))          \
   X(49, CreateTensorWithDataAsOrtValue, OrtStatus*,                                                            \
     (const OrtMemoryInfo*, void*, size_t, const int64_t*, size_t, int, OrtValue**))                            \
   X(51, GetTensorMutableData, OrtStatus*, (OrtValue*, void**))                                                 \
@@ -96,10 +100,27 @@ struct OrtShape;
   X(62, GetDimensions, OrtStatus*, (const OrtShape*, int64_t*, size_t))                                        \
   X(65, GetTensorTypeAndShape, OrtStatus*, (const OrtValue*, OrtShape**))                                      \
   X(69, CreateCpuMemoryInfo, OrtStatus*, (int, int, OrtMemoryInfo**))                                          \
+  X(76, AllocatorFree, OrtStatus*, (OrtAllocator*, void*))                                                     \
+  X(78, GetAllocatorWithDefaultOptions, OrtStatus*, (OrtAllocator**))                                          \
   X(93, ReleaseStatus, void, (OrtStatus*))                                                                     \
   X(95, ReleaseSession, void, (OrtSession*))                                                                   \
   X(96, ReleaseValue, void, (OrtValue*))                                                                       \
-  X(99, ReleaseTensorTypeAndShapeInfo, void, (OrtShape*))
+  X(99, ReleaseTensorTypeAndShapeInfo, void, (OrtShape*))                                                      \
+  X(131, CreateAllocator, OrtStatus*, (const OrtSession*, const OrtMemoryInfo*, OrtAllocator**))               \
+  X(132, ReleaseAllocator, void, (OrtAllocator*))                                                              \
+  X(133, RunWithBinding, OrtStatus*, (OrtSession*, const void*, const OrtIoBinding*))                          \
+  X(134, CreateIoBinding, OrtStatus*, (OrtSession*, OrtIoBinding**))                                           \
+  X(135, ReleaseIoBinding, void, (OrtIoBinding*))                                                              \
+  X(136, BindInput, OrtStatus*, (OrtIoBinding*, const char*, const OrtValue*))                                 \
+  X(138, BindOutputToDevice, OrtStatus*, (OrtIoBinding*, const char*, const OrtMemoryInfo*))                   \
+  X(140, GetBoundOutputValues, OrtStatus*, (const OrtIoBinding*, OrtAllocator*, OrtValue***, size_t*))         \
+  X(202, SynchronizeBoundInputs, OrtStatus*, (OrtIoBinding*))                                                  \
+  X(203, SynchronizeBoundOutputs, OrtStatus*, (OrtIoBinding*))                                                 \
+  X(225, MemoryInfoGetDeviceType, void, (const OrtMemoryInfo*, int*))                                          \
+  X(321, MemoryInfoGetDeviceMemType, int, (const OrtMemoryInfo*))                                              \
+  X(380, SessionGetMemoryInfoForInputs, OrtStatus*, (const OrtSession*, const OrtMemoryInfo**, size_t))        \
+  X(381, SessionGetMemoryInfoForOutputs, OrtStatus*, (const OrtSession*, const OrtMemoryInfo**, size_t))       \
+  X(386, CopyTensors, OrtStatus*, (const OrtEnv*, const OrtValue* const*, OrtValue* const*, void*, size_t))
 
 namespace tfbridge {
 
@@ -121,6 +142,8 @@ struct Release {
   void operator()(OrtValue* value) const { ort::ReleaseValue(value); }
   void operator()(OrtSession* session) const { ort::ReleaseSession(session); }
   void operator()(OrtShape* shape) const { ort::ReleaseTensorTypeAndShapeInfo(shape); }
+  void operator()(OrtAllocator* allocator) const { ort::ReleaseAllocator(allocator); }
+  void operator()(OrtIoBinding* binding) const { ort::ReleaseIoBinding(binding); }
   void operator()(OrtStatus* status) const { ort::ReleaseStatus(status); }
 };
 template <typename T>

@@ -120,7 +120,9 @@ Tensors Cluster::Try(Route& route, const Tensors& inputs, TF_Status* status) {
 
 Result Cluster::RunBackend(const Engine* engine, const Tensors& inputs) {
   const Work work;
-  return engine && work.allowed ? Timed([&] { return engine->Run(inputs, counters); }) : Result();
+  Result result = engine && work.allowed ? Timed([&] { return engine->Run(inputs, counters); }) : Result();
+  if (!result.copies.empty()) Tell(Event::kCopies, inputs, 0, 0, {&result}, Owned<TF_Status>(tf::NewStatus()).get());
+  return result;
 }
 
 Result Cluster::RunTensorFlow(const Tensors& inputs, TF_Status* status) {
@@ -136,7 +138,10 @@ Tensors Cluster::Count(Result result, bool backend) {
 int Cluster::Tell(Event event, const Tensors& inputs, int64_t route, int64_t generation,
                   const std::vector<Result*>& results, TF_Status* status) {
   std::vector<Call::Attempt> attempts;
-  for (const Result* r : results) attempts.push_back({Pointers(r->outputs), r->error.c_str(), r->outcome, r->nanoseconds});
+  for (const Result* r : results) {
+    attempts.push_back({Pointers(r->outputs), r->error.c_str(), r->outcome, r->nanoseconds, r->copies.data(),
+                        static_cast<int64_t>(r->copies.size())});
+  }
   const std::string changed = (std::lock_guard(mutex_), changed_);
   Call call{id, route, generation, {graph_.data(), graph_.size(), nullptr}, {spec_.data(), spec_.size(), nullptr},
             Pointers(inputs), static_cast<int64_t>(inputs.size()), static_cast<int64_t>(output_types_.size()),

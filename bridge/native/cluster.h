@@ -16,6 +16,8 @@ struct Call {
     TF_Tensor* const* outputs;
     const char* error;
     int64_t outcome, nanoseconds;
+    const Copy* copies;
+    int64_t copy_count;
   };
   int64_t cluster, route, generation;
   TF_Buffer graph, spec;

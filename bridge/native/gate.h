@@ -6,7 +6,7 @@
 namespace tfbridge {
 
 // Keep in step with bridge/native/library.py.
-enum class Event { kOptimize, kMiss, kReview, kTrial, kFailure };
+enum class Event { kOptimize, kMiss, kReview, kTrial, kFailure, kCopies };
 
 // False after disable(), during exit and in a forked child. Clusters then run in TensorFlow.
 inline std::atomic<bool> enabled{false};

@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "cluster.h"
+#include "device_engine.h"
 
 namespace tfbridge {
 namespace {
@@ -104,8 +105,9 @@ static void Steer(Route& route, const Steering& steering) {
 TFBRIDGE_EXPORT void tfbridge_add_route(int64_t id, const RouteSpec* spec, const Steering* steering, int64_t limit) {
   const auto cluster = Alive(id);
   auto route = std::make_shared<Route>();
-  for (int64_t i = 0; i < spec->engine_count; ++i) {
-    route->engines.push_back(std::make_shared<Engine>(spec->engines[i], cluster ? cluster->output_types() : std::vector<int>()));
+  const auto types = cluster ? cluster->output_types() : std::vector<int>();
+  for (const EngineSpec* engine = spec->engines; engine < spec->engines + spec->engine_count; ++engine) {
+    route->engines.push_back(engine->memory ? std::make_shared<DeviceEngine>(*engine, types) : std::make_shared<Engine>(*engine, types));
   }
   if (!cluster) return;
   route->id = spec->id;

@@ -26,11 +26,23 @@ NEVER = 2**62  # In place of a number of calls.
 
 
 class Event(enum.IntEnum):
-    OPTIMIZE, MISS, REVIEW, TRIAL, FAILURE = range(5)
+    OPTIMIZE, MISS, REVIEW, TRIAL, FAILURE, COPIES = range(6)
 
 
 class Outcome(enum.IntEnum):
     ANSWERED, DECLINED, FAILED = range(3)
+
+
+class Why(enum.IntEnum):
+    """Of a copy. The first two go to the backend."""
+
+    INPUT, VARIABLE, RESULT, GUARD, ALIGNMENT = range(5)
+
+
+class Keeping(enum.IntEnum):
+    """Whether an input stays on a device after its upload, and how a later call knows it."""
+
+    NOT_KEPT, BY_ADDRESS, BY_BYTES = range(3)
 
 
 def _structure(name: str, **fields: Any) -> Any:
@@ -39,7 +51,16 @@ def _structure(name: str, **fields: Any) -> Any:
 
 Buffer = _structure("Buffer", data=c_void_p, length=c_size_t, deallocator=c_void_p)
 Optimization = _structure("Optimization", graph=POINTER(Buffer), item=c_void_p, result=c_void_p, caller=c_ulong)
-Attempt = _structure("Attempt", outputs=POINTER(c_void_p), error=c_char_p, outcome=c_int64, nanoseconds=c_int64)
+Copy = _structure("Copy", why=c_int64, index=c_int64, bytes=c_int64)
+Attempt = _structure(
+    "Attempt",
+    outputs=POINTER(c_void_p),
+    error=c_char_p,
+    outcome=c_int64,
+    nanoseconds=c_int64,
+    copies=POINTER(Copy),
+    copy_count=c_int64,
+)
 Call = _structure(
     "Call",
     cluster=c_int64,
@@ -55,7 +76,17 @@ Call = _structure(
     attempt_count=c_int64,
     error=c_char * 2048,
 )
-EngineSpec = _structure("EngineSpec", session=c_void_p, feeds=POINTER(c_int64), feed_count=c_int64, guarded=c_int64)
+EngineSpec = _structure(
+    "EngineSpec",
+    session=c_void_p,
+    feeds=POINTER(c_int64),
+    feed_count=c_int64,
+    guarded=c_int64,
+    memory=c_void_p,
+    environment=c_void_p,
+    keeping=POINTER(c_int64),
+    mirror_bytes=c_int64,
+)
 WeightSpec = _structure("WeightSpec", input=c_int64, tensor=c_void_p, by_bytes=c_int64)
 RouteSpec = _structure(
     "RouteSpec",
@@ -85,6 +116,9 @@ _CORE = {
     "tfbridge_counters": (c_int, c_int64, _P),
     "tfbridge_reap": (c_int64, _P),
     "tfbridge_hold": (_P, _P),
+    "tfbridge_list_copies": (None, c_int),
+    "tfbridge_mirrored_bytes": (c_int64,),
+    "tfbridge_call_on_device": (_P, _P),  # Eight arguments for the function follow.
 }
 _TENSORFLOW = {
     "TF_NewStatus": (_P,),
@@ -108,7 +142,16 @@ _TENSORFLOW = {
     "TF_TensorData": (_P, _P),
 }
 #: Calls that return at once keep the GIL: winning it back from a busy thread takes 5 ms each time.
-_SLOW = frozenset(["tfbridge_close_gate", "tfbridge_add_route", "TF_InferStatically", "TF_LoadPluggableDeviceLibrary"])
+_SLOW = frozenset(
+    [
+        "tfbridge_close_gate",
+        "tfbridge_add_route",
+        "tfbridge_call_on_device",
+        "tfbridge_mirrored_bytes",
+        "TF_InferStatically",
+        "TF_LoadPluggableDeviceLibrary",
+    ]
+)
 
 
 def _declare(path: Path, signatures: dict[str, Any]) -> Any:

@@ -43,8 +43,19 @@ _SLOTS = {
     "ReleaseValue": 96,
     "ReleaseTensorTypeAndShapeInfo": 99,
     "ReleaseSessionOptions": 100,
+    "GetAvailableProviders": 125,
+    "ReleaseAvailableProviders": 126,
     "AddSessionConfigEntry": 130,
+    "SessionOptionsAppendExecutionProvider": 216,
+    "MemoryInfoGetDeviceType": 225,
     "AddExternalInitializersFromFilesInMemory": 279,
+    "RegisterExecutionProviderLibrary": 301,
+    "GetEpDevices": 303,
+    "SessionOptionsAppendExecutionProvider_V2": 304,
+    "HardwareDevice_Type": 307,
+    "EpDevice_EpName": 312,
+    "EpDevice_Device": 316,
+    "EpDevice_MemoryInfo": 374,
 }
 _DTYPES = {number: dtype for dtype, number in ONNX_TYPES.items()}
 _FATAL = 4  # The log level. ORT's errors reach us as statuses, and most are expected.
@@ -54,15 +65,19 @@ class OrtError(RuntimeError):
     pass
 
 
-@cache
-def _base() -> tuple[Any, str]:
-    """The `OrtApi` table, and the version."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+def library_path() -> Path:
     spec = importlib.util.find_spec("onnxruntime")
     paths = sorted(Path(spec.origin).parent.glob("capi/libonnxruntime.so*")) if spec and spec.origin else []
     if not paths:
         raise RuntimeError(f"tfbridge found no ONNX Runtime C library; pip install 'onnxruntime>=1.{API_VERSION}'")
-    get_base = ctypes.CDLL(str(paths[-1])).OrtGetApiBase
+    return paths[-1]
+
+
+@cache
+def _base() -> tuple[Any, str]:
+    """The `OrtApi` table, and the version."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # The providers' libraries read it too.
+    get_base = ctypes.CDLL(str(library_path())).OrtGetApiBase
     get_base.restype = ctypes.POINTER(c_void_p)
     get_api, get_version = get_base()[:2]
     found = ctypes.CFUNCTYPE(c_char_p)(get_version)().decode()
@@ -80,24 +95,30 @@ def version() -> str:
 
 
 @cache
-def function(name: str) -> Any:
-    """An entry of the table, returning a pointer or nothing. Pass it ctypes values: it has no parameter types."""
+def function(name: str, on_device: bool = False) -> Any:
+    """An entry of the table, returning a pointer or nothing. Pass it ctypes values: it has no parameter types.
+
+    With `on_device`, it waits until no other thread is using a device.
+    """
+    address = table()[_SLOTS[name]]
+    if on_device:
+        return lambda *args: library.core().tfbridge_call_on_device(address, *args, *[None] * (8 - len(args)))
     slow = name in ("CreateSessionFromArray", "Run", "ReleaseSession")
-    return (ctypes.CFUNCTYPE if slow else ctypes.PYFUNCTYPE)(c_void_p)(table()[_SLOTS[name]])
+    return (ctypes.CFUNCTYPE if slow else ctypes.PYFUNCTYPE)(c_void_p)(address)
 
 
-def call(name: str, *args: Any) -> None:
+def call(name: str, *args: Any, on_device: bool = False) -> None:
     """Call an entry that returns a status."""
-    if status := function(name)(*args):
+    if status := function(name, on_device)(*args):
         message = ctypes.string_at(function("GetErrorMessage")(c_void_p(status))).decode(errors="replace")
         function("ReleaseStatus")(c_void_p(status))
         raise OrtError(message)
 
 
-def create(name: str, *args: Any) -> c_void_p:
+def create(name: str, *args: Any, on_device: bool = False) -> c_void_p:
     """Call an entry whose last parameter receives a pointer."""
     result = c_void_p()
-    call(name, *args, byref(result))
+    call(name, *args, byref(result), on_device=on_device)
     return result
 
 
@@ -126,7 +147,10 @@ def session_options(threads: int, config: Mapping[str, str]) -> Iterator[c_void_
 class Session:
     """An `OrtSession`, released with this object unless it is handed over."""
 
-    def __init__(self, model: bytes, weights: Mapping[str, np.ndarray], options: c_void_p) -> None:
+    def __init__(
+        self, model: bytes, weights: Mapping[str, np.ndarray], options: c_void_p, on_device: bool = False
+    ) -> None:
+        self._on_device = on_device
         if weights:  # Each is the content of the "file" that the model names for it. ORT copies them.
             call(
                 "AddExternalInitializersFromFilesInMemory",
@@ -136,8 +160,10 @@ class Session:
                 library.array(c_size_t, (array.nbytes for array in weights.values())),
                 c_size_t(len(weights)),
             )
-        self.pointer = create("CreateSessionFromArray", environment(), model, c_size_t(len(model)), options)
-        self._release = weakref.finalize(self, function("ReleaseSession"), self.pointer)
+        self.pointer = create(
+            "CreateSessionFromArray", environment(), model, c_size_t(len(model)), options, on_device=on_device
+        )
+        self._release = weakref.finalize(self, function("ReleaseSession", on_device), self.pointer)
         self._release.atexit = False
 
     def hand_over(self) -> c_void_p:
@@ -152,7 +178,18 @@ class Session:
             for index, array in enumerate(arrays):
                 inputs[index] = _wrap(array)
             fed, fetched = (library.array(c_char_p, map(str.encode, each)) for each in (feeds, names))
-            call("Run", self.pointer, None, fed, inputs, c_size_t(len(fed)), fetched, c_size_t(len(names)), outputs)
+            call(
+                "Run",
+                self.pointer,
+                None,
+                fed,
+                inputs,
+                c_size_t(len(fed)),
+                fetched,
+                c_size_t(len(names)),
+                outputs,
+                on_device=self._on_device,
+            )
             return [_copy(c_void_p(value)) for value in outputs]
         finally:
             for value in filter(None, (*inputs, *outputs)):

@@ -45,24 +45,29 @@ def compile_cluster(
 ) -> Compilation:
     """Never raises. `dump` is the path, less its suffix, at which to write the ONNX."""
     start, result = time.perf_counter(), Compilation()
-    candidates = backends.resolve(settings.backend)
-    b = Builder(candidates[0].target)
-    try:
-        translation = translate(subgraph, arguments, b)
-        if dump:
-            dumps.write_model(dump.with_suffix(".onnx"), translation.model)
-        result.weight_bytes = sum(array.nbytes for array in translation.model.weights.values())
-        threads = settings.thread_count if translation.largest_tensor >= _SMALL_ELEMENTS else 1
-        for backend in candidates:
+    failures, scopes = [], []
+    for position, backend in enumerate(backends.resolve(settings.backend)):
+        b = Builder(backend.target)  # Backends differ in their kernels, so each has its own translation.
+        try:
+            translation = translate(subgraph, arguments, b)
+            if dump and position == 0:
+                dumps.write_model(dump.with_suffix(".onnx"), translation.model)
+            threads = settings.thread_count if translation.largest_tensor >= _SMALL_ELEMENTS else 1
             session = backend.open(translation.model, threads)
-            result.engines.append(Engine(backend, session, translation.feeds, translation.guarded))
+        except Exception as error:
+            fault = not isinstance(error, Unsupported)
+            logs.debug.debug("backend %s does not compile the cluster: %s", backend.name, error, exc_info=fault)
+            failures.append((f"compiling failed: {error!r}" if fault else str(error), fault, b.scope))
+            continue
+        result.engines.append(Engine(backend, session, translation.feeds, translation.guarded))
+        result.weight_bytes = max(result.weight_bytes, sum(each.nbytes for each in translation.model.weights.values()))
+        scopes.append(b.scope)
+    if result.engines:
         counters.add(compilations=1)
-    except Unsupported as error:
-        result.reason = str(error)
-    except Exception as error:
-        logs.debug.debug("compilation failed", exc_info=True)
-        result.engines, result.reason, result.fault = [], f"compiling failed: {error!r}", True
-    result.program = conditions.program(arguments, inputs_read(subgraph), b.scope)
+    else:
+        result.reason, result.fault, _ = failures[0]
+        scopes = [scope for _, _, scope in failures]
+    result.program = conditions.program(arguments, inputs_read(subgraph), *scopes)
     result.seconds = time.perf_counter() - start
     counters.add(compile_ms=result.seconds * 1e3)
     return result

@@ -18,8 +18,8 @@ class Step(enum.IntEnum):
 _RELATIONS = {"==": Step.ZERO, "!=": Step.NON_ZERO, ">=": Step.NOT_NEGATIVE}
 
 
-def program(arguments: Sequence[Argument], read: Collection[int], scope: Scope) -> list[int]:
-    """Four integers a step. `read` are the inputs whose elements the translation saw."""
+def program(arguments: Sequence[Argument], read: Collection[int], *scopes: Scope) -> list[int]:
+    """Four integers a step. `read` are the inputs whose elements the translations saw."""
     steps: list[int] = []
 
     def emit(kind: Step, *operands: int) -> int:
@@ -44,7 +44,8 @@ def program(arguments: Sequence[Argument], read: Collection[int], scope: Scope) 
             for position, bits in enumerate(elements.ravel().view(f"i{elements.itemsize}").tolist()):
                 if argument.dtype not in (INT32, INT64) or position not in argument.changing_elements:
                     emit(Step.ELEMENT_IS, index, position, bits)
-    evaluate = Evaluator(scope, spell)
-    for relation, size in list(scope.conditions):
-        emit(_RELATIONS[relation], evaluate(size))
+    for scope in scopes:
+        evaluate = Evaluator(scope, spell)
+        for relation, size in list(scope.conditions):
+            emit(_RELATIONS[relation], evaluate(size))
     return steps

@@ -1,5 +1,6 @@
 """What Python does for one cluster kernel when the kernel cannot decide alone."""
 
+import base64
 import json
 import math
 import threading
@@ -11,7 +12,7 @@ from ..native.library import NEVER, TENSORFLOW, Outcome
 from ..native.tensors import HeldTensor
 from ..translators import Argument, Subgraph
 from ..translators.nodes import GraphDef
-from . import agreement, background, configurations
+from . import agreement, background, configurations, copies
 from .compiler import compile_cluster, inputs_read
 from .race import Race
 from .routes import Route
@@ -37,8 +38,10 @@ class Kernel:
         self.settings = configurations.lookup(spec["settings"])
         self.record = records.clusters.get(spec["name"]) or records.ClusterRecord(spec["name"], self.settings.backend)
         self.record.kernels.add(self.id)
+        self._input_names = [each[0] for each in spec["inputs"]]
         self._output_names = spec["outputs"]
-        self._subgraph = Subgraph(GraphDef.FromString(library.contents(call.graph)))
+        graph = base64.b64decode(spec["folded"]) if "folded" in spec else library.contents(call.graph)
+        self._subgraph = Subgraph(GraphDef.FromString(graph))
         self._signatures = Signatures(call.input_count, inputs_read(self._subgraph))
         self._weights = Weights([each[1] for each in spec["inputs"]], [each[2] for each in spec["inputs"]])
         self._routes: dict[int, Route] = {}
@@ -99,6 +102,11 @@ class Kernel:
             route.steer()
         return False
 
+    def on_copies(self, call: Any) -> bool:
+        """An engine made copies while they are being logged."""
+        copies.log(self.record.name, self._input_names, self._output_names, call.attempts[0])
+        return False
+
     def _compile(self, call: Any) -> bool:
         tensors, warm_up = _inputs(call), background.warm_up_in_progress()
         changed = {index for index in range(call.input_count) if call.changed[index]}
@@ -133,7 +141,7 @@ class Kernel:
                 record.engine, record.reason = "tensorflow", "is being checked and timed"
             if route.engines and self._weights.any_moving:
                 route.due["weights"] = _FIRST_LOOK
-            route.install(compilation, weights, settings.max_compilations)
+            route.install(compilation, weights, self._weights.keeping(), settings.max_compilations)
             self._routes = {id: each for id, each in {**self._routes, route.id: route}.items() if each.exists()}
             self._generation += 1
             self._compiling = False

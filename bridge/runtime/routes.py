@@ -5,11 +5,14 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ..native import library
-from ..native.library import NEVER, TENSORFLOW
+from ..native import library, ort
+from ..native.library import NEVER, TENSORFLOW, Keeping
 from ..native.tensors import HeldTensor
-from .compiler import Compilation
+from .compiler import Compilation, Engine
 from .race import Race
+
+#: The most that devices keep of variables and results between calls, to save uploading them again.
+MIRROR_BYTES = 1 << 30
 
 _ids = itertools.count(1)
 
@@ -33,12 +36,15 @@ class Route:
     def bytes_held(self) -> int:
         return self._weight_bytes * len(self.engines)
 
-    def install(self, compilation: Compilation, weights: Sequence[tuple[int, HeldTensor, bool]], limit: int) -> None:
+    def install(
+        self,
+        compilation: Compilation,
+        weights: Sequence[tuple[int, HeldTensor, bool]],
+        keeping: Sequence[Keeping],
+        limit: int,
+    ) -> None:
         """Hand the sessions to the kernel. Each of `weights` is an input, its tensor, and whether to compare bytes."""
-        engines = [
-            library.EngineSpec(e.session.hand_over(), library.array(ctypes.c_int64, e.feeds), len(e.feeds), e.guarded)
-            for e in compilation.engines
-        ]
+        engines = [_hand_over(engine, keeping) for engine in compilation.engines]
         spec = library.RouteSpec(
             self.id,
             library.array(ctypes.c_int64, compilation.program),
@@ -67,3 +73,16 @@ class Route:
         self._interval = min(self.due.values(), default=NEVER)
         dropped = sum(1 << index for index in range(self._count) if index not in self.engines)
         return library.Steering(self.chosen, self.on_trial, self._interval, dropped)
+
+
+def _hand_over(engine: Engine, keeping: Sequence[Keeping]) -> Any:
+    return library.EngineSpec(
+        engine.session.hand_over(),
+        library.array(ctypes.c_int64, engine.feeds),
+        len(engine.feeds),
+        engine.guarded,
+        engine.backend.device.memory,
+        ort.environment(),
+        library.array(ctypes.c_int64, (keeping[index] for index in engine.feeds)),
+        MIRROR_BYTES,
+    )

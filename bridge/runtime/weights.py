@@ -6,6 +6,7 @@ knows that a frozen weight is current if its address is the same.
 
 from collections.abc import Sequence
 
+from ..native.library import Keeping
 from ..native.tensors import HeldTensor
 from ..translators.nodes import GraphDef
 
@@ -30,6 +31,7 @@ def may_alias() -> bool:
 
 class Weights:
     def __init__(self, kinds: Sequence[str], freezable: Sequence[bool]) -> None:
+        self._kinds = kinds
         self._candidates = {index for index, able in enumerate(freezable) if able}
         self._variables = {index for index in self._candidates if kinds[index] == "variable"}
         self._moving: set[int] = set()
@@ -56,6 +58,12 @@ class Weights:
 
     def compares_bytes(self, index: int) -> bool:
         return may_alias() and index in self._variables
+
+    def keeping(self) -> list[Keeping]:
+        """For each input, how a device knows that it already has the value."""
+        variable = Keeping.BY_BYTES if may_alias() else Keeping.BY_ADDRESS
+        ways = {"variable": variable, "constant": Keeping.BY_ADDRESS}
+        return [ways.get(kind, Keeping.NOT_KEPT) for kind in self._kinds]
 
     def rest_needed(self, compile_seconds: float) -> float:
         """Seconds of calls to wait before `found_resting`. It doubles each time that freezing proved premature."""

@@ -1,0 +1,124 @@
+"""Opens sessions on one device of one provider, and finds out which kernels it has."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..native import ort
+from ..native.providers import Device
+from ..translators import Builder, Target, Unsupported
+from ..translators.dtypes import FLOAT32
+from ..translators.ir import Node
+from ..translators.model import Model, single_node_model, without, write
+from ..translators.sizes import SIZES
+from ..translators.target import UNSAFE_OPTIMIZERS
+from .catalog import CPU, Description, Unavailable
+
+_CONFIG = {
+    "session.force_spinning_stop": "1",  # Workers spin during a run, and leave the cores to TensorFlow after it.
+    "optimization.disable_specified_optimizers": ";".join(UNSAFE_OPTIMIZERS),
+}
+#: Without this, ORT quietly runs on the CPU whatever the provider does not take.
+_NO_FALLBACK = {"session.disable_cpu_ep_fallback": "1"}
+_FALLBACK_REFUSED = "fallback to CPU EP has been explicitly disabled"
+
+
+class Backend:
+    def __init__(self, name: str, description: Description, device: Device) -> None:
+        self.name, self.device, self._description = name, device, description
+        if description is CPU:
+            self.target = Target(name, self._loads)
+        elif description.compiles:  # Asking would cost a compilation for each op: its list is of what it takes.
+            self.target = _Trusting(Target(name, lambda model: True), description.trusted)
+        else:
+            self.target = _Trusting(_ShapedTarget(name, self._loads), description.trusted)
+
+    @property
+    def is_software_adapter(self) -> bool:
+        """A GPU that the processor imitates."""
+        return self.device.kind == "cpu" and self.device.memory is not None
+
+    def open(self, model: Model, threads: int, optimized_path: Path | None = None) -> ort.Session:
+        """A session for the model. `optimized_path` receives the model as ORT's optimizer left it.
+
+        Raises `Unsupported` if anything but the arithmetic of sizes would run in another provider.
+        """
+        if optimized_path and self._description.compiles:
+            optimized_path.write_bytes(model.standalone().SerializeToString())
+            optimized_path = None
+        content, optimize = model.proto.SerializeToString(), not self._description.compiles
+        try:
+            return self._session(content, model.weights, threads, optimize, optimized_path)
+        except ort.OrtError as error:
+            if _FALLBACK_REFUSED not in str(error):
+                raise
+        rest = without(model.proto, SIZES)
+        if rest is None or not self._loads(rest.SerializeToString()):
+            raise Unsupported(f"backend {self.name} would leave part of the cluster to the CPU")
+        return self._session(content, model.weights, threads, optimize, optimized_path, fallback=True)
+
+    def test(self) -> None:
+        """Raise unless a product with a weight comes out right: in this provider, and to float32's precision."""
+        b, generator = Builder(Target(self.name, lambda model: True)), np.random.default_rng(0)
+        x, weight = generator.uniform(1, 2, (2, 64, 64)).astype(FLOAT32)
+        fed, expected = b.value(FLOAT32, x.shape), x.astype(np.float64) @ weight
+        try:
+            session = self.open(write({"x": fed}, {"y": b.matmul(fed, b.const(weight))}), 1)
+        except Unsupported:
+            raise Unavailable("its provider takes no matrix product") from None
+        weight[:] = 0  # The session must have a copy of its own.
+        error = np.abs(session.run({"x": x}, ["y"])[0] / expected - 1).max()
+        if not error < 1e-5:
+            raise Unavailable(f"a float32 matrix product came out with a relative error of {error:.1g}")
+
+    def _loads(self, model: bytes) -> bool:
+        try:
+            self._session(model, {}, 1, optimize=False)
+        except ort.OrtError:
+            return False
+        return True
+
+    def _session(
+        self,
+        model: bytes,
+        weights: dict[str, np.ndarray],
+        threads: int,
+        optimize: bool,
+        optimized_path: Path | None = None,
+        fallback: bool = False,
+    ) -> ort.Session:
+        is_cpu = self._description is CPU
+        config = _CONFIG if is_cpu or fallback else _CONFIG | _NO_FALLBACK
+        with ort.session_options(threads if is_cpu else 1, config) as options:
+            if not optimize:
+                ort.call("SetSessionGraphOptimizationLevel", options, 0)
+            if optimized_path:
+                ort.call("SetOptimizedModelFilePath", options, bytes(optimized_path))
+            if not is_cpu:
+                self.device.attach(options, self._description.options(self.device, threads))
+            return ort.Session(model, weights, options, on_device=self.device.memory is not None)
+
+
+class _ShapedTarget(Target):
+    """Asks with real shapes and operands, since a provider other than the CPU's may take an op for some only."""
+
+    def _key(self, node: Node) -> tuple[Any, ...]:
+        modes = [item for item in node.attrs.values() if isinstance(item, str)]
+        operands = [value and (value.dtype, value.constant is None) for value in node.inputs[:6]]
+        return (*super()._key(node), len(node.outputs), node.outputs[0].rank, *modes, *operands)
+
+    def _probe(self, node: Node) -> onnx.ModelProto:
+        return single_node_model(node, shaped=True)
+
+
+class _Trusting(Target):
+    """Another target, less the kernels that give wrong answers."""
+
+    def __init__(self, target: Target, trusted: Callable[[Node], bool]) -> None:
+        self.name, self._target, self._trusted = target.name, target, trusted
+
+    def runs(self, node: Node) -> bool:
+        return self._trusted(node) and self._target.runs(node)

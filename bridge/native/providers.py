@@ -1,0 +1,71 @@
+"""Execution providers in ONNX Runtime's C API: those built in, those in a library, and their devices."""
+
+import ctypes
+import os
+from collections.abc import Mapping
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from . import library, ort
+
+KINDS = ("cpu", "gpu", "npu")  # By `OrtHardwareDeviceType`.
+
+
+@dataclass(frozen=True)
+class Device:
+    """Somewhere that a provider runs."""
+
+    provider: str  # As ORT names it.
+    kind: str
+    pointer: int | None = None  # Its `OrtEpDevice`. A provider that is built in has none.
+    memory: int | None = None  # Its `OrtMemoryInfo`, if the host cannot address that memory.
+
+    def attach(self, session_options: c_void_p, options: Mapping[str, str]) -> None:
+        keys, values = (library.array(c_char_p, map(str.encode, each)) for each in (options, options.values()))
+        if self.pointer is None:
+            name, where = "SessionOptionsAppendExecutionProvider", [self.provider.encode()]
+        else:
+            devices = library.array(c_void_p, [self.pointer])
+            name, where = "SessionOptionsAppendExecutionProvider_V2", [ort.environment(), devices, c_size_t(1)]
+        ort.call(name, session_options, *where, keys, values, c_size_t(len(options)))
+
+
+@cache
+def built_in() -> tuple[str, ...]:
+    """The providers that this build of ORT was compiled with."""
+    ort.environment()
+    names, count = POINTER(c_char_p)(), c_int()
+    ort.call("GetAvailableProviders", byref(names), byref(count))
+    found = tuple(name.decode() for name in names[: count.value])
+    ort.call("ReleaseAvailableProviders", names, count)
+    return found
+
+
+@cache
+def register(name: str, path: Path) -> tuple[Device, ...]:
+    """Load a provider's library for good, and return the devices that it offers."""
+    built_in()  # Once a library is registered, ORT may list its provider among them.
+    before = _devices()
+    ort.call("RegisterExecutionProviderLibrary", ort.environment(), name.encode(), os.fsencode(path))
+    return tuple(_describe(pointer) for pointer in _devices() if pointer not in before)
+
+
+def _devices() -> list[int]:
+    devices, count = POINTER(c_void_p)(), c_size_t()
+    ort.call("GetEpDevices", ort.environment(), byref(devices), byref(count))
+    return devices[: count.value]
+
+
+def _describe(pointer: int) -> Device:
+    def ask(name: str, subject: int, *args: Any) -> Any:
+        return ort.function(name)(c_void_p(subject), *args)
+
+    kind = c_int(ask("HardwareDevice_Type", ask("EpDevice_Device", pointer)) or 0)
+    memory, memory_kind = ask("EpDevice_MemoryInfo", pointer, 0), c_int()
+    if memory:
+        ask("MemoryInfoGetDeviceType", memory, byref(memory_kind))
+    provider = ctypes.string_at(ask("EpDevice_EpName", pointer)).decode()
+    return Device(provider, KINDS[kind.value], pointer, memory if memory_kind.value else None)

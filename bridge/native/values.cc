@@ -1,0 +1,88 @@
+#include "values.h"
+
+#include <stdexcept>
+
+namespace tfbridge {
+namespace {
+
+// ORT sees a complex tensor as real numbers with a last axis of 2.
+bool IsComplex(int type) { return type == 8 || type == 18; }
+
+int OnnxType(const TF_Tensor* tensor) {
+  // By TF_DataType: float, double, int32, uint8, int16, int8, complex64, int64, bool, bfloat16, uint16, complex128,
+  // half, uint32 and uint64.
+  static constexpr int kTypes[] = {0, 1, 11, 6, 2, 5, 3, 0, 1, 7, 9, 0, 0, 0, 16, 0, 0, 4, 11, 10, 0, 0, 12, 13};
+  return kTypes[tf::TensorType(tensor)];
+}
+
+std::vector<int64_t> OnnxDims(const TF_Tensor* tensor) {
+  auto dims = Dims(tensor);
+  if (IsComplex(tf::TensorType(tensor))) dims.push_back(2);
+  return dims;
+}
+
+std::vector<int64_t> TensorDims(const OrtValue* value, int type) {
+  const auto shape = Create<OrtShape>(ort::GetTensorTypeAndShape, value);
+  size_t rank;
+  Check(ort::GetDimensionsCount(shape.get(), &rank));
+  std::vector<int64_t> dims(rank);
+  Check(ort::GetDimensions(shape.get(), dims.data(), rank));
+  if (IsComplex(type)) dims.pop_back();
+  return dims;
+}
+
+size_t Bytes(const std::vector<int64_t>& dims, int type) {
+  size_t bytes = tf::DataTypeSize(type);
+  for (int64_t size : dims) bytes *= size;
+  return bytes;
+}
+
+}  // namespace
+
+void Check(OrtStatus* status) {
+  if (Owned<OrtStatus> failure{status}) throw std::runtime_error(ort::GetErrorMessage(status));
+}
+
+const OrtMemoryInfo* HostMemory() {
+  static const OrtMemoryInfo* const host = [] {
+    OrtMemoryInfo* info;
+    Check(ort::CreateCpuMemoryInfo(0, 0, &info));
+    return info;
+  }();
+  return host;
+}
+
+void* Data(OrtValue* value) {
+  void* data;
+  Check(ort::GetTensorMutableData(value, &data));
+  return data;
+}
+
+Owned<OrtValue> View(const OrtMemoryInfo* memory, void* data, const TF_Tensor* like) {
+  const auto dims = OnnxDims(like);
+  return Create<OrtValue>(ort::CreateTensorWithDataAsOrtValue, memory, data, tf::TensorByteSize(like), dims.data(),
+                          dims.size(), OnnxType(like));
+}
+
+Owned<OrtValue> Allocate(OrtAllocator* allocator, const TF_Tensor* like) {
+  const auto dims = OnnxDims(like);
+  return Create<OrtValue>(ort::CreateTensorAsOrtValue, allocator, dims.data(), dims.size(), OnnxType(like));
+}
+
+Owned<TF_Tensor> TensorLike(const OrtValue* value, int type) {
+  const auto dims = TensorDims(value, type);
+  Owned<TF_Tensor> tensor(tf::AllocateTensor(type, dims.data(), dims.size(), Bytes(dims, type)));
+  if (!tensor || (Bytes(dims, type) && !tf::TensorData(tensor.get()))) throw std::bad_alloc();
+  return tensor;
+}
+
+Owned<TF_Tensor> Adopt(Owned<OrtValue> value, int type) {
+  const auto dims = TensorDims(value.get(), type);
+  const size_t bytes = Bytes(dims, type);
+  if (bytes == 0) return TensorLike(value.get(), type);
+  void* data = Data(value.get());
+  const auto release = [](void*, size_t, void* owner) { ort::ReleaseValue(static_cast<OrtValue*>(owner)); };
+  return Owned<TF_Tensor>(tf::NewTensor(type, dims.data(), dims.size(), data, bytes, release, value.release()));
+}
+
+}  // namespace tfbridge
