@@ -1,9 +1,26 @@
-"""Rewrites of a translated cluster into the forms that ONNX Runtime runs best. They change no answer."""
+"""Rewrites of a translated cluster into the forms that ONNX Runtime runs best. See docs/rewrites.md."""
 
 from collections.abc import Callable
 
+from .activations import fuse_activations
+from .affine import fold_affine
+from .attention import fuse_attention
+from .blocked import stay_blocked
+from .cleanup import drop_no_ops
 from .graph import Graph
+from .layout import keep_channels_first
+from .normalization import fuse_normalizations
+from .windows import merge_into_windows
 
-REWRITES: list[Callable[[Graph], None]] = []
+REWRITES: list[Callable[[Graph], None]] = [
+    fuse_normalizations,
+    fuse_activations,
+    keep_channels_first,
+    merge_into_windows,
+    fold_affine,
+    stay_blocked,
+    fuse_attention,
+    drop_no_ops,
+]
 
 __all__ = ["REWRITES", "Graph"]

@@ -1,9 +1,17 @@
-"""The translated graph, as the rewrites see it."""
+"""The translated graph as the rewrites see it, and the one way in which they change it."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from ..builder import Builder
-from ..ir import Value
+from ..errors import Unsupported
+from ..ir import Node, Value, ordered
+from ..symbolic import Symbolic
+
+#: Gives values equal to a node's outputs, or None to keep the node. It may raise `Unsupported` to keep it, too.
+Rule: TypeAlias = Callable[[Node], Value | Sequence[Value] | None]
 
 
 @dataclass
@@ -13,3 +21,71 @@ class Graph:
     b: Builder
     inputs: dict[str, Value]
     outputs: dict[str, Value]
+    _nodes: list[Node] | None = field(default=None, repr=False)
+    _readers: dict[Value, list[Node | None]] = field(default_factory=dict, repr=False)
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Each node after those that feed it."""
+        return self._index() if self._nodes is None else self._nodes
+
+    def readers(self, value: Value) -> list[Node | None]:
+        """The nodes that read `value`, each once, and None if it is an output."""
+        if self._nodes is None:
+            self._index()
+        return self._readers.get(value, [])
+
+    def only_reader(self, value: Value) -> Node | None:
+        readers = self.readers(value)
+        return readers[0] if len(readers) == 1 else None
+
+    def has(self, *ops: str) -> bool:
+        return any(node.op in ops for node in self.nodes)
+
+    def is_private(self, result: Value, is_operand: Callable[[Value], bool]) -> bool:
+        """Whether nothing but `result` needs the steps that lead to it from its operands."""
+        steps, pending = {result.producer}, [result]
+        for value in pending:
+            for operand in value.producer.inputs if value.producer else ():
+                if operand and operand.producer and operand.producer not in steps and not is_operand(operand):
+                    steps.add(operand.producer)
+                    pending.append(operand)
+        return all(reader in steps for value in pending[1:] for reader in self.readers(value))
+
+    def rewrite(self, rule: Rule) -> None:
+        """Offer each node to `rule`, in order, with its inputs already replaced. A replacement inherits the readers."""
+        replaced: dict[Value, Value] = {}
+        for node in self.nodes:
+            if replaced:
+                _redirect(node, replaced)
+            if any(isinstance(size, Symbolic) and size.hint is None for v in node.outputs for size in v.shape):
+                continue  # Other nodes take a size from this one.
+            self.b.scope.node = node.origin
+            try:
+                result = rule(node)
+            except Unsupported:
+                continue
+            for old, new in zip(node.outputs, [result] if isinstance(result, Value) else result or ()):
+                if new is not old:
+                    replaced[old] = new
+                    self._readers[new] += self._readers[old]
+        if replaced:
+            self.outputs = {name: replaced.get(value, value) for name, value in self.outputs.items()}
+            self._nodes = None
+
+    def _index(self) -> list[Node]:
+        self._nodes, self._readers = ordered(self.outputs.values()), defaultdict(list)
+        for node in self._nodes:
+            for value in dict.fromkeys(node.inputs):
+                if value is not None:
+                    self._readers[value].append(node)
+        for value in self.outputs.values():
+            self._readers[value].append(None)
+        return self._nodes
+
+
+def _redirect(node: Node, replaced: dict[Value, Value]) -> None:
+    node.inputs = [value and replaced.get(value, value) for value in node.inputs]
+    for value in node.outputs:
+        if value.source is not None and len(args := value.source.args) == 1 and isinstance(args[0], Value):
+            args[0] = replaced.get(args[0], args[0])

@@ -1,0 +1,201 @@
+"""Recognises layer and RMS normalisation, however their last steps are ordered.
+
+From each root of a mean square, the arithmetic that follows is expanded into a polynomial in the input, its mean and
+that root. Where this comes to `(x - mean) / root * scale + offset`, the steps become one op.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..builder import Builder
+from ..dtypes import FLOAT32
+from ..ir import Node, Value
+from ..symbolic import same_shape
+from .graph import Graph
+from .matching import MICROSOFT, along, long_axes, made_by, operands, reduced_axes, scalar, with_scalar
+
+#: The powers of the input, its mean and the root in each term, and the term's coefficients.
+Terms: TypeAlias = dict[tuple[int, ...], np.ndarray]
+
+_ONE, _X, _MEAN, _ROOT = (0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)
+_X_OVER_ROOT, _MEAN_OVER_ROOT = (1, 0, -1), (0, 1, -1)
+_MOST_STEPS = 10
+
+
+class _Norm(NamedTuple):
+    x: Value
+    axis: int  # It normalises over this axis and all later ones.
+    epsilon: float
+    centered: bool
+
+
+class _Form(NamedTuple):
+    norm: _Norm
+    terms: Terms
+    steps: int
+
+
+def fuse_normalizations(graph: Graph) -> None:
+    forms: dict[Value, _Form] = {}
+    fusable: dict[Value, tuple[_Norm, np.ndarray, np.ndarray]] = {}
+    for node in graph.nodes if graph.has("Sqrt") else ():
+        y = node.outputs[0]
+        form = _root(node) if node.op == "Sqrt" else _step(node, forms)
+        if form is not None:
+            forms[y] = form
+            weights = _weights(form) if same_shape(y.shape, form.norm.x.shape) else None
+            if weights is not None and _stands_alone(graph, y, form.norm, forms):
+                fusable[y] = (form.norm, *weights)
+    current: dict[Value, Value] = {}  # One normalisation may be the input of the next.
+
+    def rule(node: Node) -> Value | None:
+        y = node.outputs[0]
+        if y not in fusable:
+            return None
+        norm, scale, offset = fusable[y]
+        current[y] = _emit(graph.b, norm._replace(x=current.get(norm.x, norm.x)), scale, offset)
+        return current[y]
+
+    if fusable:
+        graph.rewrite(rule)
+
+
+def _averaged(mean: Value) -> tuple[Value, int] | None:
+    """The tensor whose last axes `mean` averages, and the first of those, if it broadcasts back over them."""
+    reduced = (made_by(mean, "Reshape") or [mean])[0]
+    if reduced.producer is None or not made_by(reduced, "ReduceMean"):
+        return None
+    x, axes = operands(reduced.producer)[0], reduced_axes(reduced.producer)
+    kept = [axis for axis in long_axes(x.shape) if axis not in axes]
+    start = min((axis for axis in long_axes(x.shape) if axis in axes), default=None)
+    if start is None or any(axis > start for axis in kept):
+        return None
+    wanted = [size if axis in kept else 1 for axis, size in enumerate(x.shape)]
+    return (x, start) if same_shape([1] * (x.rank - mean.rank) + list(mean.shape), wanted) else None
+
+
+def _is_mean(value: Value, x: Value, axis: int) -> bool:
+    return _averaged(value) == (x, axis)
+
+
+def _squared(value: Value) -> Value | None:
+    product, power = made_by(value, "Mul"), made_by(value, "Pow")
+    return (
+        (product or power)[0] if (product and product[0] is product[1]) or (power and scalar(power[1]) == 2) else None
+    )
+
+
+def _root(node: Node) -> _Form | None:
+    padded = with_scalar(operands(node)[0], "Add")
+    if not padded or not padded[1] > 0 or node.outputs[0].dtype != FLOAT32:
+        return None
+    variance, epsilon = padded
+    if (clamped := with_scalar(variance, "Max")) and clamped[1] == 0:
+        variance = clamped[0]
+    # `tf.nn.moments` may take away the squared mean of the deviations, which is 0 but for rounding.
+    mean_square, *correction = made_by(variance, "Sub") or [variance]
+    averaged = _averaged(mean_square)
+    deviation = averaged and _squared(averaged[0])
+    if not averaged or not deviation:
+        return None
+    axis, pair = averaged[1], made_by(deviation, "Sub")
+    x = next((x for x, mean in zip(pair, reversed(pair)) if _is_mean(mean, x, axis)), deviation)
+    if correction and not (
+        x is not deviation and (rest := _squared(correction[0])) and _is_mean(rest, deviation, axis)
+    ):
+        return None
+    return _Form(_Norm(x, axis, epsilon, x is not deviation), {_ROOT: np.ones(())}, 0)
+
+
+def _terms(value: Value, norm: _Norm, forms: dict[Value, _Form]) -> Terms | None:
+    one = np.ones(())
+    if value is norm.x:
+        return {_X: one}
+    if value in forms:
+        return forms[value].terms if forms[value].norm == norm else None
+    if (array := _constant(value)) is not None:
+        return {_ONE: array}
+    if _is_mean(value, norm.x, norm.axis):
+        return {_MEAN: one}
+    if (negated := made_by(value, "Neg")) and _is_mean(negated[0], norm.x, norm.axis):
+        return {_MEAN: -one}
+    if (pair := made_by(value, "Sub")) and pair[0] is norm.x and _is_mean(pair[1], norm.x, norm.axis):
+        return {_X: one, _MEAN: -one}
+    return None
+
+
+def _constant(value: Value) -> np.ndarray | None:
+    """A constant's elements, as one number if they are all alike, which they may be for a size that changes."""
+    filled = made_by((made_by(value, "Reshape") or [value])[0], "Expand")
+    array = filled[0].constant if filled and scalar(filled[0]) is not None else value.constant
+    if array is None or not array.size:
+        return None
+    return np.array(array.flat[0], np.float64) if (array == array.flat[0]).all() else array.astype(np.float64)
+
+
+def _step(node: Node, forms: dict[Value, _Form]) -> _Form | None:
+    if node.op not in ("Add", "Div", "Mul", "Neg", "Reciprocal", "Sub"):
+        return None
+    inputs = operands(node)
+    for form in (forms[value] for value in inputs if value in forms and forms[value].steps < _MOST_STEPS):
+        parts = [terms for value in inputs if (terms := _terms(value, form.norm, forms)) is not None]
+        if len(parts) == len(inputs):
+            with np.errstate(all="ignore"):
+                terms = _combine(node.op, parts[0], parts[-1])
+            # Higher powers never cancel in a normalisation, and would let the terms multiply.
+            if terms and all(abs(power) <= 1 for powers in terms for power in powers):
+                return _Form(form.norm, terms, form.steps + 1)
+    return None
+
+
+def _combine(op: str, left: Terms, right: Terms) -> Terms | None:
+    if op in ("Neg", "Sub"):
+        right = {powers: -factor for powers, factor in right.items()}
+    elif op in ("Reciprocal", "Div"):
+        if len(right) > 1 or any(powers[0] or powers[1] for powers in right):
+            return None
+        right = {(0, 0, -powers[2]): 1 / factor for powers, factor in right.items()}
+    if op in ("Neg", "Reciprocal"):
+        return right
+    if op in ("Add", "Sub"):
+        items = [*left.items(), *right.items()]
+    else:
+        items = [(tuple(i + j for i, j in zip(p, q)), f * g) for p, f in left.items() for q, g in right.items()]
+    total: Terms = {}
+    for powers, factor in items:
+        total[powers] = total.get(powers, 0) + factor
+    return total
+
+
+def _weights(form: _Form) -> tuple[np.ndarray, np.ndarray] | None:
+    """The scale and offset, if the form is a whole normalisation."""
+    norm, terms = form.norm, {_ONE: np.zeros(()), **form.terms}
+    if set(terms) != {_ONE, _X_OVER_ROOT, *[_MEAN_OVER_ROOT] * norm.centered}:
+        return None
+    if norm.centered and np.any(terms[_X_OVER_ROOT] != -terms[_MEAN_OVER_ROOT]):
+        return None
+    scale, offset = (
+        along(np.asarray(terms[key]), norm.x.shape, norm.axis, norm.x.rank) for key in (_X_OVER_ROOT, _ONE)
+    )
+    if scale is None or offset is None or not (np.abs([scale, offset]) < np.finfo(FLOAT32).max).all():
+        return None
+    return scale, offset
+
+
+def _stands_alone(graph: Graph, y: Value, norm: _Norm, forms: dict[Value, _Form]) -> bool:
+    """Whether no other node, as in a gradient, needs the steps."""
+    return graph.is_private(y, lambda value: value is norm.x or (value not in forms and _constant(value) is not None))
+
+
+def _emit(b: Builder, norm: _Norm, scale: np.ndarray, offset: np.ndarray) -> Value:
+    x, axes = norm.x, range(norm.axis, norm.x.rank)
+    gamma, beta = (b.reshape(b.const(vector, FLOAT32), x.shape[norm.axis :]) for vector in (scale, offset))
+    if not norm.centered:
+        # The kernel is ORT's own, but lies in ONNX's domain. Its sibling tells whether the target takes such ops.
+        b.op("SkipSimplifiedLayerNormalization", x, x, gamma, shape=x.shape, domain=MICROSOFT)
+        y = b.op("SimplifiedLayerNormalization", x, gamma, shape=x.shape, axis=norm.axis, epsilon=norm.epsilon)
+        return y + beta if offset.any() else y
+    # Some kernels take the variance as mean(x²) - mean(x)², which cancels unless the mean is already near 0.
+    centered = x - b.reduce("Mean", x, axes, keepdims=True)
+    return b.op("LayerNormalization", centered, gamma, beta, shape=x.shape, axis=norm.axis, epsilon=norm.epsilon)
