@@ -66,6 +66,7 @@ CASES = [
     conv("Conv2D", FIRST, dtype=F64, declined="no CPU kernel for NCHW"),
     conv("Conv2D", Geometry((12, 12), (12, 12)), dtype=F64, declined="144 slices"),
     conv("Conv3D", VOLUME),
+    conv("Conv3D", Geometry((3, 2, 2), (1, 1, 1), 3), dtype=F64, guarded=True),
     conv("Conv3D", VOLUME, dtype=F64),
     conv("Conv3D", VOLUME, 2, 4, groups=2),
     conv("Conv3D", VOLUME, dtype=F64, dilations=[1, 1, 2, 1, 1], declined="dilated Conv3D"),
@@ -128,7 +129,7 @@ def test_conv2d(g, inputs, outputs, groups, dtype, constant):
 
 @given(geometries(3), CHANNELS, CHANNELS, FLOATS)
 def test_conv3d(g, inputs, outputs, dtype):
-    check(conv("Conv3D", g, inputs, outputs, dtype=dtype))
+    check(conv("Conv3D", g, inputs, outputs, dtype=dtype, guarded=None if g.ambiguous else False))
 
 
 @given(geometries(explicit=True, equal_strides=True), CHANNELS, st.integers(1, 2), FLOATS, st.booleans())

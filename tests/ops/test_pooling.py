@@ -43,6 +43,7 @@ def dilation(g, channels=2, *, dtype=np.float32, special=None, **more):
 CASES = [
     *(pool(op, g) for op in ALL_2D for g in (HALVING, OVERLAPPING, Geometry((4, 4), (1, 1), 4))),
     *(pool(op, OVERLAPPING, dtype=F64) for op in ALL_2D),
+    *(pool(op, Geometry((3, 3), (2, 2), batch=0)) for op in ALL_2D),
     *(pool(op, VOLUME) for op in ALL_3D),
     *(pool(op, OVERLAPPING, c, special=-np.inf) for op in ALL_2D[:-1] for c in (3, 16)),
     *(pool(op, OVERLAPPING, dtype=t) for op in ("MaxPool", "AvgPool") for t in (np.float16, ml_dtypes.bfloat16)),
@@ -50,6 +51,7 @@ CASES = [
     *(pool(op, Geometry((5, 4), (3, 2), 2, [(2, 1), (0, 1)])) for op in ("MaxPool", "MaxPoolGrad")),
     *(pool(op, HALVING, ksize=[1, 12, 12, 1]) for op in ("MaxPool", "AvgPool")),
     pool("MaxPool", OVERLAPPING, dtype=F64, special=-np.inf),
+    *(pool(op, Geometry((3, 2, 2), (1, 1, 1), 3), guarded=True) for op in ("MaxPool3D", "AvgPool3D")),
     pool("MaxPool3D", VOLUME, special=-np.inf),
     pool("MaxPool", HALVING, 6, ksize=[1, 1, 1, 3], strides=[1, 1, 1, 3]),
     pool("MaxPool", HALVING, 5, ksize=[1, 1, 1, 3], strides=[1, 1, 1, 3]),
@@ -60,6 +62,7 @@ CASES = [
     pool("MaxPoolV2", HALVING, ksize=np.int32([2, 3])),
     pool("MaxPoolV2", HALVING, data_format="NCHW", declined="no CPU kernel"),
     pool("MaxPoolWithArgmax", OVERLAPPING, include_batch_in_index=True),
+    pool("MaxPoolWithArgmax", OVERLAPPING, Targmax=tf.int32),
     pool("MaxPoolWithArgmax", OVERLAPPING, dtype=np.int32),
     pool("MaxPoolWithArgmax", HALVING, special=np.nan, guarded=True),
     pool("MaxPoolGrad", HALVING, special=np.nan, guarded=True),
@@ -113,7 +116,7 @@ def test_2d(op, data, channels, dtype, special):
 
 @given(st.sampled_from(ALL_3D), geometries(3), CHANNELS)
 def test_3d(op, g, channels):
-    check(pool(op, g, channels))
+    check(pool(op, g, channels, guarded=None if g.ambiguous else False))
 
 
 @given(geometries(dilated=True), CHANNELS, st.sampled_from([np.float32, F64, np.int32]))

@@ -72,6 +72,12 @@ class Geometry:
         return self.full(self.batch, ((np.array(self.sizes) + pads - spans) // self.strides + 1).tolist(), channels)
 
     @property
+    def ambiguous(self):
+        """Whether TensorFlow's 3-D kernels place these windows differently with oneDNN on and off."""
+        left_over = (np.array(self.sizes) - 1) % self.strides + 1 - self.kernel
+        return self.padding == "SAME" and len(self.sizes) == 3 and left_over.max() >= 2
+
+    @property
     def attrs(self):
         attrs = {"strides": self.full(1, self.strides, 1), "padding": self.padding}
         if not isinstance(self.padding, str):

@@ -227,7 +227,7 @@ def _require_kernel(image: Sequence[Dim], kernel: Sequence[Dim]) -> None:
 
 def _convolve(b: Builder, layout: Layout, x: Value, kernel: Value, bias: Value | None = None) -> Value:
     groups = group_count(x.shape, kernel.shape)
-    window, channels = layout.window(b, x.shape, kernel.shape[:-2]), kernel.shape[-1]
+    window, channels = layout.forward_window(b, x.shape, kernel.shape[:-2]), kernel.shape[-1]
     if bias is not None:
         # With oneDNN, Grappler also fuses an Add whose operand has leading axes of 1.
         fits = bias.rank > 0 and bias.shape[-1] == channels and bias.size == channels

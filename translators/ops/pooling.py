@@ -32,7 +32,7 @@ def max_pool(
     layout = Layout(x.dtype, data_format, strides, padding, explicit_paddings)
     kernel = _kernel(layout, ksize)
     x = layout.read(b, x)
-    window = layout.window(b, x.shape, kernel)
+    window = layout.forward_window(b, x.shape, kernel)
     if x.dtype.kind != "f":
         return layout.write(b, window.pool(x, partial(reduce, b.Max), _lowest(x.dtype)))
     y = window.slide("MaxPool", x, channels=x.shape[-1], fill=_lowest(x.dtype))
@@ -59,6 +59,7 @@ def max_pool_with_argmax(
     layout = Layout(x.dtype, "NHWC", strides, padding)
     kernel = _kernel(layout, ksize)
     window = layout.window(b, layout.shape(x.shape), kernel)
+    require(not x.empty, f"an input of shape {list(x.shape)} is empty")
     y, hits = _maxima(b, window, x)
     shape = x.shape if include_batch_in_index else (1, *x.shape[1:])
     *earlier, argmax = window.taps(b.reshape(b.arange(math.prod(shape), Targmax), shape))
@@ -115,7 +116,7 @@ def avg_pool(b: Builder, x: Value, *, ksize: list[int], strides: list[int], padd
     layout = _average_layout(x, data_format, strides, padding)
     kernel = _kernel(layout, ksize)
     x = layout.read(b, x)
-    window = layout.window(b, x.shape, kernel)
+    window = layout.forward_window(b, x.shape, kernel)
     try:
         y = window.slide("AveragePool", x, channels=x.shape[-1], count_include_pad=0)
     except Unsupported:

@@ -116,6 +116,7 @@ class Layout:
 
     def window(self, b: Builder, shape: Sequence[Dim], kernel: Sequence[Dim]) -> Window:
         """The windows over an image of this shape."""
+        require(shape[-1] > 0, f"an image of shape {list(shape)} has no channels")
         axes = []
         for size, width, stride, dilation, pads in zip(shape[1:-1], kernel, self.strides, self.dilations, self.pads):
             span = (int(width) - 1) * dilation + 1
@@ -131,6 +132,15 @@ class Layout:
             require(size > 0 and count > 0, f"a window of {span} does not fit an axis of {size}")
             axes.append(Axis(size, int(width), stride, dilation, before, after, count))
         return Window(b, axes)
+
+    def forward_window(self, b: Builder, shape: Sequence[Dim], kernel: Sequence[Dim]) -> Window:
+        """As `window`, for a convolution or a pooling itself and not its gradient."""
+        window = self.window(b, shape, kernel)
+        for axis in window.axes if self.same and self.rank == 5 else ():
+            # Where the windows leave two or more elements over, Eigen centres them and oneDNN does not.
+            placed = axis.stride - axis.kernel < 2 or axis.size - axis.reach < 2
+            require(placed, f"TensorFlow's 3-D kernels disagree on a stride of {axis.stride} over {axis.size} elements")
+        return window
 
 
 class Window:
