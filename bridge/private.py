@@ -1,15 +1,21 @@
 """Every use of a private part of TensorFlow. tests/test_private.py fails when one of them moves."""
 
 import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.function.trace_type import custom_nest_trace_type, from_value
 from tensorflow.core.grappler.costs import op_performance_data_pb2
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, execute
+from tensorflow.python.eager.polymorphic_function import function_type_utils
 from tensorflow.python.framework import config
 from tensorflow.python.grappler import tf_optimizer
+from tensorflow.python.ops import resource_variable_ops
+from tensorflow.python.util import nest
 
 TensorProperties: Any = op_performance_data_pb2.OpInfo.TensorProperties
 
@@ -33,3 +39,55 @@ def keeps_optimized_graph(thread: int) -> bool:
     """Whether the thread ran Grappler in order to keep its output, as converters do."""
     frame: FrameType | None = sys._current_frames().get(thread)
     return frame is not None and frame.f_code is tf_optimizer.OptimizeGraph.__code__
+
+
+def container_trace_type(container: type, content: Any, tracing_context: Any) -> Any:
+    """How `tf.function` traces an object that flattens to one value."""
+    return custom_nest_trace_type.CustomNestTraceType(container, (), (from_value(content, tracing_context),))
+
+
+def has_run_ops() -> bool:
+    """Whether the eager runtime has started, which the first op or tensor makes it do."""
+    return bool(context.context_safe() and context.context()._initialized)
+
+
+def leaf_paths(structure: Any) -> list[tuple[tuple[Any, ...], Any]]:
+    """Each leaf, or part of a composite one, with the keys that lead to it."""
+    return list(nest.flatten_with_tuple_paths(structure, expand_composites=True))
+
+
+def flat_inputs(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The tensors that a concrete function's graph takes for these arguments, less those that it captures."""
+    bound = function_type_utils.canonicalize_function_inputs(tuple(args), dict(kwargs), function.function_type)
+    return list(function.function_type.unpack_inputs(bound))
+
+
+@contextmanager
+def registered(definition: Any) -> Iterator[None]:
+    """Makes a `FunctionDef` callable by its name."""
+    context.add_function_def(definition)
+    try:
+        yield
+    finally:
+        context.remove_function(definition.signature.name)
+
+
+def call_function(name: str, inputs: Sequence[Any], output_count: int) -> list[Any]:
+    """Calls a registered function as `tf.function` would, except that Grappler and its plugins are sure to run."""
+    options = context.context().function_call_options
+    proto = tf.compat.v1.ConfigProto.FromString(options.config_proto_serialized)
+    rewriting = proto.graph_options.rewrite_options
+    rewriting.disable_meta_optimizer, rewriting.use_plugin_optimizers, rewriting.min_graph_nodes = False, "ON", -1
+    attrs = ("executor_type", options.executor_type or "", "config_proto", proto.SerializeToString())
+    with context.execution_mode(context.SYNC):
+        return list(execute.execute(name, output_count, list(inputs), attrs, context.context()))
+
+
+def variable_value(handle: Any) -> Any:
+    """The value behind a resource handle, or None if that is no variable."""
+    for described in resource_variable_ops.get_eager_safe_handle_data(handle).shape_and_type[:1]:
+        try:
+            return tf.raw_ops.ReadVariableOp(resource=handle, dtype=described.dtype)
+        except tf.errors.OpError:
+            break
+    return None

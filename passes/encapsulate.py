@@ -1,9 +1,13 @@
 """Replaces each cluster with one node of the cluster op."""
 
+import base64
 import itertools
 import json
 
+import tensorflow as tf
+
 from ..translators import nodes
+from ..translators.composite import expanded
 from ..translators.nodes import GraphDef, NodeDef, Port
 from .context import Cluster, Context, Edge
 from .extraction import Extraction
@@ -78,9 +82,13 @@ class _Rewiring:
             ready = result.node.add(name=f"{extraction.name}/ready", op="NoOp", device=device)
             self._connect(ready, [], list(outside))
         for name, write in extraction.early_reads.items():
+            # Of a variable that does not exist, this raises the error that the increment would; a read raises another.
+            exists = result.node.add(name=f"{name}/exists", op="VariableShape", device=device)
+            exists.attr["out_type"].type = tf.int64.as_datatype_enum
+            self._connect(exists, index.inputs[write][:1], [ready.name])
             read = result.node.add(name=name, op="ReadVariableOp", device=device)
             read.attr["dtype"].CopyFrom(index.nodes[write].attr["dtype"])
-            self._connect(read, index.inputs[write][:1], [ready.name])
+            self._connect(read, index.inputs[write][:1], [exists.name])
         kernel = result.node.add(name=extraction.name, op=OP, device=device)
         data = {source for source, _ in extraction.inputs}
         handles = {index.inputs[name][0][0] for name in members if index.nodes[name].op in ASSIGNMENTS}
@@ -102,7 +110,8 @@ class _Rewiring:
     def _replaced(self, name: str) -> Extraction | None:
         """The cluster that a node vanished into, if it did."""
         owner = self._owner.get(name)
-        return None if name in self._index.feedable or self._index.nodes[name].op in ASSIGNMENTS else owner
+        kept = owner is None or name in self._index.feedable or self._index.nodes[name].op in ASSIGNMENTS
+        return None if kept else owner
 
 
 def _describe(extraction: Extraction, index: Index, variables: Variables, context: Context) -> Cluster:
@@ -119,7 +128,7 @@ def _describe(extraction: Extraction, index: Index, variables: Variables, contex
     members = [index.nodes[name] for name in extraction.members]
     return Cluster(
         extraction.name,
-        nodes={node.name: node.op for node in members if computes(node)},
+        nodes={name: op for node in members if computes(node) for name, op in context.originals(node).items()},
         assignments={node.name: node.op for node in members if node.op in ASSIGNMENTS},
         inputs=[entering(port, dtype) for port, dtype in extraction.inputs.items()],
         outputs=[Edge(nodes.port_name(*p), extraction.output_type(p), context.shape(p)) for p in extraction.outputs],
@@ -138,7 +147,10 @@ def _fill(kernel: NodeDef, cluster: Cluster, context: Context) -> None:
     kernel.attr["Tin"].list.SetInParent()
     kernel.attr["Tin"].list.type.extend(edge.dtype for edge in cluster.inputs)
     kernel.attr["Tout"].list.type.extend(edge.dtype for edge in cluster.outputs)
-    kernel.attr["subgraph"].s = cluster.subgraph.graph.SerializeToString()
+    runnable = expanded(cluster.subgraph.graph)
+    if runnable is not cluster.subgraph.graph:  # The translators need each loop as one node.
+        spec["folded"] = base64.b64encode(cluster.subgraph.graph.SerializeToString()).decode()
+    kernel.attr["subgraph"].s = runnable.SerializeToString()
     kernel.attr["spec"].s = json.dumps(spec).encode()
 
 

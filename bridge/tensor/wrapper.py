@@ -12,6 +12,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 import numpy as np
 import tensorflow as tf
 
+from tfbridge import private
 from tfbridge.tensor import arithmetic, arrays, indexing
 from tfbridge.tensor.arithmetic import Binary
 from tfbridge.tensor.arrays import Array, DType, is_tf
@@ -233,9 +234,7 @@ class Tensor:
     # These three let a Tensor be an argument or a result of a tf.function.
     def __tf_tracing_type__(self, context: Any) -> Any:
         # What tf.function would build by itself, did it not take anything with `__array__` for an ndarray.
-        from tensorflow.core.function.trace_type import custom_nest_trace_type, from_value
-
-        return custom_nest_trace_type.CustomNestTraceType(Tensor, (), (from_value(self._data, context),))
+        return private.container_trace_type(Tensor, self._data, context)
 
     def __tf_flatten__(self) -> tuple[tuple[()], tuple[Array]]:
         return (), (self._data,)
