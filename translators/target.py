@@ -1,6 +1,6 @@
 """What a translation needs to know of the backend: its name, and which kernels it has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx
@@ -26,6 +26,12 @@ UNSAFE_OPTIMIZERS = (
 
 class Target:
     """Learns each kernel's existence by asking the backend to load a model of one node."""
+
+    #: What a graph needs before this backend can be trusted with it. They follow the other rewrites.
+    precautions: Sequence[Callable[[Any], None]] = ()
+
+    #: The release of ORT, for rewrites that pay only in some. They are left out if it is not known.
+    release: tuple[int, ...] = ()
 
     def __init__(self, name: str, loads: Callable[[bytes], bool]) -> None:
         self.name = name

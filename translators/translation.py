@@ -63,12 +63,12 @@ def translate(
         if b.guards:
             named[GUARD] = _violations(b)
         graph = Graph(b, inputs, named)
-        for rewrite in (*rewrites, compute_sizes):
+        for rewrite in (*rewrites, *b.target.precautions, compute_sizes):
             rewrite(graph)
         written = model.write(graph.inputs, graph.outputs)
         taken = {info.name for info in written.proto.graph.input}
         feeds = [index for index in range(len(arguments)) if input_name(index) in taken]
-        return Translation(written, feeds, GUARD in named, shapes, _largest_tensor(graph))
+        return Translation(written, feeds, GUARD in graph.outputs, shapes, _largest_tensor(graph))
     finally:
         b.release()
 

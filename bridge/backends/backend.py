@@ -1,6 +1,6 @@
 """Opens sessions on one device of one provider, and finds out which kernels it has."""
 
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ from ..native.providers import Device
 from ..translators import Builder, Target, Unsupported
 from ..translators.dtypes import FLOAT32
 from ..translators.ir import Node
-from ..translators.model import Model, single_node_model, without, write
+from ..translators.model import Model, fits_one_file, single_node_model, weights_path, without, write
 from ..translators.sizes import SIZES
 from ..translators.target import UNSAFE_OPTIMIZERS
 from .catalog import CPU, Description, Unavailable
+from .precautions import keep_nans_out, refine_near_zero
 
 _CONFIG = {
     "session.force_spinning_stop": "1",  # Workers spin during a run, and leave the cores to TensorFlow after it.
@@ -23,18 +24,22 @@ _CONFIG = {
 }
 #: Without this, ORT quietly runs on the CPU whatever the provider does not take.
 _NO_FALLBACK = {"session.disable_cpu_ep_fallback": "1"}
+_WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
 _FALLBACK_REFUSED = "fallback to CPU EP has been explicitly disabled"
 
 
 class Backend:
     def __init__(self, name: str, description: Description, device: Device) -> None:
         self.name, self.device, self._description = name, device, description
+        #: Calls with a NaN or an infinity among their inputs must be left to TensorFlow.
+        self.finite_only = description is not CPU
         if description is CPU:
             self.target = Target(name, self._loads)
+            self.target.release = tuple(map(int, ort.version().split(".")[:2]))
         elif description.compiles:  # Asking would cost a compilation for each op: its list is of what it takes.
-            self.target = _Trusting(Target(name, lambda model: True), description.trusted)
+            self.target = _Trusting(Target(name, lambda model: True), description)
         else:
-            self.target = _Trusting(_ShapedTarget(name, self._loads), description.trusted)
+            self.target = _Trusting(_ShapedTarget(name, self._loads), description)
 
     @property
     def is_software_adapter(self) -> bool:
@@ -47,7 +52,7 @@ class Backend:
         Raises `Unsupported` if anything but the arithmetic of sizes would run in another provider.
         """
         if optimized_path and self._description.compiles:
-            optimized_path.write_bytes(model.standalone().SerializeToString())
+            model.save(optimized_path)
             optimized_path = None
         content, optimize = model.proto.SerializeToString(), not self._description.compiles
         try:
@@ -92,6 +97,8 @@ class Backend:
     ) -> ort.Session:
         is_cpu = self._description is CPU
         config = _CONFIG if is_cpu or fallback else _CONFIG | _NO_FALLBACK
+        if optimized_path and not fits_one_file(weights):
+            config = config | {_WEIGHTS_FILE: weights_path(optimized_path).name}
         with ort.session_options(threads if is_cpu else 1, config) as options:
             if not optimize:
                 ort.call("SetSessionGraphOptimizationLevel", options, 0)
@@ -117,8 +124,9 @@ class _ShapedTarget(Target):
 class _Trusting(Target):
     """Another target, less the kernels that give wrong answers."""
 
-    def __init__(self, target: Target, trusted: Callable[[Node], bool]) -> None:
-        self.name, self._target, self._trusted = target.name, target, trusted
+    def __init__(self, target: Target, description: Description) -> None:
+        self.name, self._target, self._trusted = target.name, target, description.trusted
+        self.precautions = (partial(refine_near_zero, description.coarse_near_zero), keep_nans_out)
 
     def runs(self, node: Node) -> bool:
         return self._trusted(node) and self._target.runs(node)

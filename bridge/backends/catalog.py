@@ -36,6 +36,7 @@ class Description:
     options: Callable[[Device, int], Mapping[str, str]] = lambda device, threads: {}
     compiles: bool = False  # It optimizes whole graphs itself, and does best on one that ORT has left alone.
     trusted: Callable[[Node], bool] = lambda node: True  # Whether its kernel, if it has one, gives the right answers.
+    coarse_near_zero: tuple[str, ...] = ()  # Ops whose kernels lose small results.
 
 
 def _plugin(name: str) -> tuple[Device, ...]:
@@ -96,13 +97,13 @@ CUDA = Description(
     "it needs an NVIDIA GPU and its driver, and: pip uninstall -y onnxruntime onnxruntime-gpu && "
     "pip install 'onnxruntime-gpu[cuda,cudnn]'",
     options=lambda device, threads: {"use_tf32": "0"},  # TF32 keeps 10 bits of a float32's 23.
-    trusted=limits.cuda,
 )
 WEBGPU = Description(
     "webgpu",
     lambda: _plugin("webgpu")[:1],  # The provider picks the GPU itself, whichever device it is given.
     "it needs a GPU with a Vulkan driver, libvulkan.so.1, and: pip install onnxruntime-ep-webgpu",
     trusted=limits.webgpu,
+    coarse_near_zero=("Erf", "Tanh"),
 )
 OPENVINO = Description(
     "openvino",
@@ -113,6 +114,7 @@ OPENVINO = Description(
     options=_openvino_options,
     compiles=True,
     trusted=limits.openvino,
+    coarse_near_zero=("Erf",),
 )
 _KNOWN = {each.name: each for each in (CPU, CUDA, WEBGPU, OPENVINO)}
 

@@ -1,11 +1,16 @@
 #include "engine.h"
 
+#include <algorithm>
+
 #include "values.h"
 
 namespace tfbridge {
 
 Engine::Engine(const EngineSpec& spec, std::vector<int> output_types)
-    : session_(spec.session), feeds_(spec.feeds, spec.feeds + spec.feed_count), output_types_(std::move(output_types)) {
+    : session_(spec.session),
+      finite_only_(spec.finite_only),
+      feeds_(spec.feeds, spec.feeds + spec.feed_count),
+      output_types_(std::move(output_types)) {
   for (int64_t feed : feeds_) names_.push_back(InputName(feed));
   for (size_t index = 0; index < output_types_.size(); ++index) names_.push_back(OutputName(index));
   if (spec.guarded) names_.push_back("tfbridge_guard");
@@ -14,6 +19,8 @@ Engine::Engine(const EngineSpec& spec, std::vector<int> output_types)
 
 Result Engine::Run(const Tensors& inputs, Counters& counters) const {
   Result result;
+  const auto finite = [&](int64_t feed) { return AllFinite(inputs[feed].get()); };
+  if (finite_only_ && !std::all_of(feeds_.begin(), feeds_.end(), finite)) return result;
   try {
     Answer(inputs, counters, result);
   } catch (const std::exception& error) {

@@ -32,6 +32,7 @@ struct EngineSpec {
   const int64_t* feeds;  // The cluster inputs that the model takes.
   int64_t feed_count;
   int64_t guarded;
+  int64_t finite_only;  // Decline a call with a NaN or an infinity among its feeds.
   // The rest is for a backend with memory of its own. Otherwise `memory` is null.
   const OrtMemoryInfo* memory;
   const OrtEnv* environment;
@@ -53,6 +54,7 @@ class Engine {
   static void Count(Copy::Why why, size_t index, size_t bytes, Counters& counters, Result& result);
 
   Owned<OrtSession> session_;
+  const bool finite_only_;
   std::vector<int64_t> feeds_;
   std::vector<int> output_types_;
   std::vector<std::string> names_;

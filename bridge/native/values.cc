@@ -37,6 +37,20 @@ size_t Bytes(const std::vector<int64_t>& dims, int type) {
   return bytes;
 }
 
+// The inner loop has a fixed length and no exit, so that it is vectorized at -O2.
+template <typename Bits>
+bool NoneHasAll(const TF_Tensor* tensor, Bits mask) {
+  constexpr size_t kBlock = 256;
+  const Bits* next = static_cast<const Bits*>(tf::TensorData(tensor));
+  size_t left = tf::TensorByteSize(tensor) / sizeof(Bits);
+  Bits found = 0;
+  for (; left >= kBlock; left -= kBlock, next += kBlock) {
+    for (size_t at = 0; at < kBlock; ++at) found |= (next[at] & mask) == mask;
+  }
+  for (size_t at = 0; at < left; ++at) found |= (next[at] & mask) == mask;
+  return !found;
+}
+
 }  // namespace
 
 void Check(OrtStatus* status) {
@@ -67,6 +81,16 @@ Owned<OrtValue> View(const OrtMemoryInfo* memory, void* data, const TF_Tensor* l
 Owned<OrtValue> Allocate(OrtAllocator* allocator, const TF_Tensor* like) {
   const auto dims = OnnxDims(like);
   return Create<OrtValue>(ort::CreateTensorAsOrtValue, allocator, dims.data(), dims.size(), OnnxType(like));
+}
+
+bool AllFinite(const TF_Tensor* tensor) {
+  switch (OnnxType(tensor)) {  // The masks are the exponents of float, half, double and bfloat16.
+    case 1: return NoneHasAll<uint32_t>(tensor, 0x7f800000);
+    case 10: return NoneHasAll<uint16_t>(tensor, 0x7c00);
+    case 11: return NoneHasAll<uint64_t>(tensor, 0x7ff0000000000000);
+    case 16: return NoneHasAll<uint16_t>(tensor, 0x7f80);
+    default: return true;
+  }
 }
 
 Owned<TF_Tensor> TensorLike(const OrtValue* value, int type) {

@@ -23,6 +23,8 @@ Owned<OrtValue> View(const OrtMemoryInfo* memory, void* data, const TF_Tensor* l
 inline Owned<OrtValue> Wrap(const TF_Tensor* tensor) { return View(HostMemory(), tf::TensorData(tensor), tensor); }
 Owned<OrtValue> Allocate(OrtAllocator* allocator, const TF_Tensor* like);
 
+bool AllFinite(const TF_Tensor* tensor);
+
 // A new tensor of this TF_DataType, with the value's shape.
 Owned<TF_Tensor> TensorLike(const OrtValue* value, int type);
 

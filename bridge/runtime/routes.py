@@ -81,6 +81,7 @@ def _hand_over(engine: Engine, keeping: Sequence[Keeping]) -> Any:
         library.array(ctypes.c_int64, engine.feeds),
         len(engine.feeds),
         engine.guarded,
+        engine.backend.finite_only,
         engine.backend.device.memory,
         ort.environment(),
         library.array(ctypes.c_int64, (keeping[index] for index in engine.feeds)),
