@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..translators import Subgraph, Target
-from ..translators.nodes import Port
+from ..translators.nodes import NodeDef, Port
 from ..translators.trial import PartialShape
 
 
@@ -39,6 +39,16 @@ class Cluster:
     subgraph: Subgraph
 
 
+@dataclass(frozen=True)
+class Loop:
+    """A loop that has become one node."""
+
+    nodes: dict[str, NodeDef]  # As they were.
+    makers: list[str]  # Those of them that make its lists, which other loops may share.
+    added: list[str]  # The nodes that took their place.
+    computing: dict[str, str] = field(default_factory=dict)  # What it counts as, name to op.
+
+
 @dataclass
 class Context:
     options: Options
@@ -49,7 +59,14 @@ class Context:
     reasons: dict[str, str] = field(default_factory=dict)  # Why each computing node stays in TensorFlow.
     faults: list[str] = field(default_factory=list)  # Our own bugs, which cost a node its place.
     clusters: list[Cluster] = field(default_factory=list)
+    loops: dict[str, Loop] = field(default_factory=dict)
+    aliases: dict[str, list[Port]] = field(default_factory=dict)  # For a new node's outputs, old ones of their shapes.
+
+    def originals(self, node: NodeDef) -> dict[str, str]:
+        """The nodes of the user's graph that a computing node stands for, name to op."""
+        return self.loops[node.name].computing if node.name in self.loops else {node.name: node.op}
 
     def shape(self, port: Port) -> PartialShape:
+        port = self.aliases[port[0]][port[1]] if port[0] in self.aliases else port
         shapes = self.shapes(port[0])
         return shapes[port[1]] if port[1] < len(shapes) else None

@@ -16,8 +16,10 @@ def gain(members: list[str], index: Index, context: Context) -> float:
     total = 0.0
     for name in members:
         node = index.nodes[name]
+        if name in context.loops:  # TensorFlow spends more on each turn than a call to the backend costs.
+            return math.inf
         if computes(node):
-            contracts = any(kind in node.op for kind in ("MatMul", "Conv", "Einsum", "Recurrent"))
+            contracts = any(kind in node.op for kind in ("MatMul", "Conv", "Einsum"))
             elements = max(_elements(context, port) for port in [(name, 0), *index.inputs[name]])
             total += _PER_CONTRACTION if contracts else _PER_NODE
             total += elements * (_PER_CONTRACTED_ELEMENT if contracts else _PER_ELEMENT)

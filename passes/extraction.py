@@ -7,7 +7,7 @@ the kernel, and a later read in the cluster takes the value that the variable wi
 from ..translators import Subgraph, nodes
 from ..translators.nodes import NodeDef, Port
 from ..translators.subgraph import input_name
-from .graph import ASSIGNMENTS, Index
+from .graph import ASSIGNMENTS, Index, bare
 from .variables import Variables
 
 
@@ -80,6 +80,4 @@ class Extraction:
 
     def _copy(self, node: NodeDef, inputs: list[str]) -> None:
         if node.name not in self._body:
-            # Other private attributes speak of the graph around the node.
-            attrs = {key: item for key, item in node.attr.items() if key[0] != "_" or key == "_kernel"}
-            self._body[node.name] = NodeDef(name=node.name, op=node.op, input=inputs, attr=attrs)
+            self._body[node.name] = bare(node, inputs)

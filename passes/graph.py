@@ -1,5 +1,6 @@
 """A read-only index of a `GraphDef`, and the attributes by which the passes speak to each other."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import networkx as nx
@@ -10,6 +11,9 @@ from .context import Context
 
 MARK = "_tfbridge_mark"  # On nodes that may join a cluster. True if the node can be computed at compile time.
 CLUSTER = "_tfbridge_cluster"
+
+XLA = "_XlaMustCompile"  # TensorFlow's mark on a function, and on each call of it.
+XLA_REASON = "is compiled by XLA; set jit_compile=False"
 
 ASSIGNMENTS = frozenset(["AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"])
 _NOT_COMPUTING = ASSIGNMENTS | {
@@ -26,9 +30,25 @@ def computes(node: NodeDef) -> bool:
     return node.op not in _NOT_COMPUTING
 
 
+def compiled_by_xla(node: NodeDef) -> bool:
+    return XLA in node.attr and node.attr[XLA].b
+
+
+def ops_within(node: NodeDef) -> set[str]:
+    """The node's op, and those that Grappler fused into it."""
+    parts = (op.decode() for key in ("fused_ops", "op_names") if key in node.attr for op in node.attr[key].list.s)
+    return {node.op, node.op.removeprefix("_Fused"), *parts}
+
+
 def plain_op(node: NodeDef) -> str:
     """The op, with the variants for v1 reference variables folded in."""
     return node.op.removeprefix("Ref")
+
+
+def bare(node: NodeDef, inputs: Iterable[str]) -> NodeDef:
+    """The node with other inputs, less its device and the private attributes that speak of the graph around it."""
+    attrs = {key: item for key, item in node.attr.items() if key[0] != "_" or key == "_kernel"}
+    return NodeDef(name=node.name, op=node.op, input=inputs, attr=attrs)
 
 
 def copy(graph: GraphDef) -> GraphDef:

@@ -10,11 +10,12 @@ from ..translators.dtypes import from_tensorflow
 from ..translators.nodes import GraphDef, NodeDef, Port
 from ..translators.subgraph import SHAPE_OPS
 from .context import Context
-from .graph import ASSIGNMENTS, MARK, Index, computes, copy, plain_op
+from .graph import ASSIGNMENTS, MARK, XLA_REASON, Index, compiled_by_xla, computes, copy, ops_within, plain_op
 from .variables import Variables
 
 _CONTROL_FLOW = frozenset(["Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch", "_SwitchN"])
 _INDEX_TYPES = frozenset(dtype.as_datatype_enum for dtype in (tf.int32, tf.int64, tf.bool))
+_SIZE_TYPES = _INDEX_TYPES | {tf.float32.as_datatype_enum, tf.float64.as_datatype_enum}
 
 
 def mark(graph: GraphDef, context: Context) -> GraphDef:
@@ -45,9 +46,13 @@ class _Judge:
 
     def objection(self, node: NodeDef) -> str | None:
         index = self._index
+        if node.name in self._context.loops:  # It has been judged already, with sizes that fit each other.
+            return None
+        if compiled_by_xla(node):
+            return XLA_REASON
         if not self._context.is_local(node.device):
             return f"is placed on {node.device or 'no device'}, not on a CPU of this process"
-        if node.op in self._options.disabled_ops:
+        if not self._options.disabled_ops.isdisjoint(ops_within(node)):
             return "is disabled by the disabled_ops setting"
         if plain_op(node) in _CONTROL_FLOW:
             return "is control flow"
@@ -78,7 +83,7 @@ class _Judge:
         for name in reversed(index.order):
             if name in marked:
                 wanted.update(index.inputs[name][position][0] for position in static_positions(index.nodes[name]))
-                if name in wanted and self._on_indices(name):
+                if name in wanted and self._on_sizes(name):
                     wanted.update(source for source, _ in index.inputs[name])
         found: set[str] = set()
         verdicts: dict[tuple[Any, ...], bool] = {}
@@ -86,13 +91,14 @@ class _Judge:
             if name not in wanted or name not in marked:
                 continue
             node, ports = index.nodes[name], index.inputs[name]
-            # Any other vector is data. Following its elements would mean a compilation for each call.
+            # Any other vector or float is data. Following its elements would mean a compilation for each call.
             derived = all(
-                p[0] in found or p[0] in index.embedded or self._context.shape(p) in ((), (1,)) for p in ports
+                p[0] in found or p[0] in index.embedded or (t in _INDEX_TYPES and self._context.shape(p) in ((), (1,)))
+                for p, t in zip(ports, nodes.input_types(node))
             )
             if node.op in SHAPE_OPS:
                 found.add(name)
-            elif derived and self._on_indices(name):
+            elif derived and self._on_sizes(name):
                 operands = [self._operand(port) for port in ports]
                 key = (node.op, *operands, str({k: v for k, v in sorted(node.attr.items()) if k[0] != "_"}))
                 if key not in verdicts:
@@ -101,9 +107,9 @@ class _Judge:
                     found.add(name)
         return found
 
-    def _on_indices(self, name: str) -> bool:
+    def _on_sizes(self, name: str) -> bool:
         node = self._index.nodes[name]
-        return node.op not in SHAPE_OPS and set(nodes.input_types(node)) <= _INDEX_TYPES
+        return node.op not in SHAPE_OPS and set(nodes.input_types(node)) <= _SIZE_TYPES
 
     def _try(self, node: NodeDef, operands: list[trial.Operand]) -> str | None:
         try:

@@ -36,7 +36,7 @@ def _trimmed(members: list[str], index: Index) -> list[str]:
 def _objection(members: list[str], index: Index, context: Context) -> str | None:
     options, inside = context.options, set(members)
     computing = [name for name in members if computes(index.nodes[name])]
-    if len(computing) < options.min_cluster_size:
+    if sum(len(context.originals(index.nodes[name])) for name in computing) < options.min_cluster_size:
         return f"its cluster is smaller than min_cluster_size ({options.min_cluster_size})"
     has_result = any(
         name in index.feedable

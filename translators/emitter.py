@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from . import elementwise
+from . import elementwise, scaled
 from .dtypes import BOOL, INT32, INT64, ONNX_TYPES, PARTS, WIDER
 from .errors import Unsupported
 from .ir import Node, Operand, Value
@@ -42,6 +42,11 @@ class Emitter:
             raise AttributeError(f"{op} is not an elementwise op; use b.op({op!r}, ..., shape=...)")
         return partial(self._elementwise, op)
 
+    @property
+    def values(self) -> Sequence[Value]:
+        """Every value so far, each after those that it is made from."""
+        return self._values
+
     def value(self, dtype: np.dtype, shape: Sequence[Dim], **fields: Any) -> Value:
         """A new value. Whether each size is 0 is settled here, for all calls."""
         sizes = tuple(int(s) if not isinstance(s, Symbolic) else s if s.hint is None or s != 0 else 0 for s in shape)
@@ -51,6 +56,8 @@ class Emitter:
     def const(self, elements: Any, dtype: np.dtype | None = None) -> Value:
         """A known tensor. Its integers may be symbolic; without `dtype`, those are int64."""
         array = np.asarray(elements)
+        if array.dtype == object and any(isinstance(item, scaled.Scaled) for item in array.flat):
+            return self.value(np.dtype(dtype), array.shape, known=array)
         if array.dtype == object and any(isinstance(item, Symbolic) for item in array.flat):
             if dtype is not None and dtype not in (INT32, INT64):
                 return self.cast(self.const(array), dtype)
@@ -115,7 +122,7 @@ class Emitter:
             raise Unsupported(f"backend {self.target.name} has no Cast kernel from {x.dtype} to {dtype}")
         if x.constant is not None:
             return self.const(x.constant, dtype)
-        if x.known is not None and dtype in (INT32, INT64) and (self.folding or dtype == INT64):
+        if x.known is not None and {x.dtype, dtype} == {INT32, INT64} and (self.folding or dtype == INT64):
             return self._folded(x.known, dtype, x.shape)
         return self.op("Cast", x, shape=x.shape, dtype=dtype, to=ONNX_TYPES[dtype])
 
@@ -140,7 +147,12 @@ class Emitter:
         shape = elementwise.broadcast(*(value.shape for value in values))
         result = BOOL if op in elementwise.PREDICATES else dtype
         if dtype not in PARTS and self.foldable(*values, shape=shape):
-            array = elementwise.fold(op, [cast(np.ndarray, value.known) for value in values], attrs)
+            arrays = [cast(np.ndarray, value.known) for value in values]
+            if dtype.kind == "f" and any(array.dtype == object for array in arrays):
+                if (exact := scaled.fold(op, arrays, dtype)) is not None:
+                    return self._folded(exact, result, shape)
+                arrays = [scaled.today(array, value.dtype) for array, value in zip(arrays, values)]
+            array = elementwise.fold(op, arrays, attrs)
             if array is not None:
                 return self._folded(array, result, shape)
         if dtype == INT64 and op in ("Clip", "Max", "Min", "Sign"):

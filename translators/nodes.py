@@ -16,6 +16,9 @@ AttrValue: TypeAlias = tf.compat.v1.AttrValue
 #: A node's name and one of its output positions.
 Port: TypeAlias = tuple[str, int]
 
+#: The op of a node that stands for a whole loop. See composite.py.
+LOOP = "_TfbridgeLoop"
+
 
 def port(text: str) -> Port:
     name, _, index = text.partition(":")
@@ -36,7 +39,15 @@ def control_inputs(node: NodeDef) -> list[str]:
 
 @cache
 def op_def(op: str) -> Any:
-    """The op's `OpDef`, or None for a function call or an op of our own making."""
+    """The op's `OpDef`, or None for a function call or the cluster op."""
+    if op == LOOP:
+        types = [{"name": name, "type": "list(type)"} for name in ("Tin", "Tcounts", "Tout")]
+        return type(op_def("NoOp"))(
+            name=LOOP,
+            input_arg=[{"name": "operands", "type_list_attr": "Tin"}, {"name": "counts", "type_list_attr": "Tcounts"}],
+            output_arg=[{"name": "results", "type_list_attr": "Tout"}],
+            attr=[*types, {"name": "layout", "type": "string"}, {"name": "step", "type": "tensor"}],
+        )
     try:
         return tf.Graph().op_def_for_type(op)
     except tf.errors.NotFoundError:

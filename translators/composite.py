@@ -1,0 +1,93 @@
+"""The node that stands for a whole loop. TensorFlow never sees it: `expanded` turns it back into the loop.
+
+Its inputs are `operands`, all that the loop takes from outside, and then `counts`, those of them that say how often
+it runs. It carries the loop twice, as subgraphs: `original` is every node, and `step` is one turn as a pure function.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from . import nodes
+from .nodes import LOOP, GraphDef, NodeDef
+from .subgraph import Subgraph
+
+#: The position of one of `counts`, or None for 0, and a number to add to it.
+Count = tuple[int | None, int]
+
+
+class Scan(NamedTuple):
+    """An operand of which turn `t` reads slice `t`."""
+
+    operand: int
+    axis: int
+    shapes: list[list[int] | int]  # What TensorList ops claim of a slice's shape; -1 is unknown.
+
+
+class Record(NamedTuple):
+    """A TensorList that every turn writes to."""
+
+    size: Count
+    every_turn: bool  # Turn `t` writes element `t`. Otherwise each overwrites element 0.
+    grows: bool
+    shapes: list[list[int] | int]
+    lengths: list[int]  # What the ops that stack it claim of its length.
+
+
+class Layout(NamedTuple):
+    """`step` takes a slice of each scan, the states and the invariants. It gives the states and an item a record."""
+
+    limits: list[Count]  # The least of them is the number of turns.
+    scans: list[Scan]
+    states: list[int]  # Their first values, among the operands.
+    invariants: list[int]
+    records: list[Record]
+    outputs: list[tuple[str, int]]  # A "state" or a "record" by its position, or a "counter" by its first value.
+
+    @classmethod
+    def parse(cls, text: str) -> Layout:
+        raw = cls(*json.loads(text))
+        return raw._replace(scans=[Scan(*s) for s in raw.scans], records=[Record(*r) for r in raw.records])
+
+
+def describe(node: NodeDef, layout: Layout, step: Subgraph, original: Subgraph) -> None:
+    node.attr["layout"].s = json.dumps(layout).encode()
+    node.attr["original"].s = original.graph.SerializeToString(deterministic=True)
+    # As a tensor, since a translator gets a string attribute as text.
+    content = np.frombuffer(step.graph.SerializeToString(deterministic=True), np.uint8)
+    node.attr["step"].tensor.CopyFrom(tf.make_tensor_proto(content))
+
+
+def expanded(graph: GraphDef) -> GraphDef:
+    """A graph that TensorFlow can run: the argument itself, if it has no loop node."""
+    if all(node.op != LOOP for node in graph.node):
+        return graph
+    result = GraphDef(versions=graph.versions)
+    for node in graph.node:
+        result.node.extend(_inlined(node) if node.op == LOOP else [node])
+    return result
+
+
+def _inlined(loop: NodeDef) -> list[NodeDef]:
+    original = Subgraph(GraphDef.FromString(loop.attr["original"].s))
+    fed = {node.name: source for node, source in zip(original.inputs, loop.input)}
+
+    def inner(text: str) -> str:
+        return f"^{inner(text[1:])}" if text[0] == "^" else f"{loop.name}/{text}"
+
+    body = list(original.graph.node)
+    results = NodeDef(name=loop.name, op="IdentityN", input=[inner(node.name) for node in original.outputs])
+    results.attr["T"].list.type.extend(nodes.output_types(loop))
+    results.input.extend(f"^{inner(node.name)}" for node in body if node.op == "Exit")  # Unread parts may raise too.
+    for node in body:
+        node.input[:] = map(inner, node.input)
+        if node.name in fed:
+            node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
+            node.input.append(fed[node.name])
+            del node.attr["dtype"]
+        node.name = inner(node.name)
+    return [*body, results]
