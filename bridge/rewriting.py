@@ -6,6 +6,7 @@ from functools import cache
 import tensorflow as tf
 
 from . import backends, counters, dumps, logs, private, records
+from .diagnostics import reports
 from .passes import PASSES, Context, Options
 from .passes.graph import computes, copy
 from .records import ClusterRecord, GraphRecord
@@ -60,31 +61,42 @@ def describe(graph: GraphDef, context: Context, settings: Settings) -> GraphReco
     return GraphRecord(clusters=clusters, declined=declined)
 
 
-def rewrite(graph: GraphDef, context: Context, settings: Settings) -> GraphDef:
-    """The graph to run. If the bridge fails, that is the graph as it was."""
-    stages: list[tuple[str, GraphDef]] = []
+def transform(
+    graph: GraphDef, context: Context, settings: Settings, observe: Callable[[str, GraphDef], None]
+) -> GraphDef:
+    """The graph after the passes. If the bridge fails, that is the graph as it was."""
     try:
         if len(graph.node) > settings.max_nodes:
-            result = _left_alone(graph, context, f"its graph has more than max_nodes ({settings.max_nodes}) nodes")
-        else:
-            result = run_passes(graph, context, lambda *stage: stages.append(stage) if settings.dump_dir else None)
+            return left_alone(graph, context, f"its graph has more than max_nodes ({settings.max_nodes}) nodes")
+        return run_passes(graph, context, observe)
     except PassFailed as error:
         logs.debug.debug("%s", error, exc_info=True)
         context.faults.append(str(error))
-        result = _left_alone(graph, context, str(error))
+        return left_alone(graph, context, str(error))
+
+
+def rewrite(graph: GraphDef, context: Context, settings: Settings) -> GraphDef:
+    """The graph to run, which is counted, recorded and marked as seen."""
+    stages: list[tuple[str, GraphDef]] = []
+    result = transform(graph, context, settings, lambda *stage: stages.append(stage) if settings.dump_dir else None)
     if context.faults and settings.strict:
         _make_fail(result, context, context.faults[0])
     elif context.faults:
         logs.warn_once(f"{context.faults[0]}; TensorFlow runs that part instead", key=context.faults[0][:40])
-    _account(describe(graph, context, settings), stages, settings)
+    record = describe(graph, context, settings)
+    _account(record, settings)
+    if settings.dump_dir:
+        dumps.write_graph(settings.dump_dir, record, stages, result, context)
     for node in result.node:
         if node.name in context.preserved:
             node.attr[SEEN].b = True
     return result
 
 
-def _account(record: GraphRecord, stages: list[tuple[str, GraphDef]], settings: Settings) -> None:
+def _account(record: GraphRecord, settings: Settings) -> None:
     records.remember(record)
+    if "placement" in settings.log:
+        logs.placement.info("graph %d: %s", record.number, reports.summarize([record]))
     counters.add(
         graphs=1,
         clusters=len(record.clusters),
@@ -92,15 +104,9 @@ def _account(record: GraphRecord, stages: list[tuple[str, GraphDef]], settings: 
         nodes_offloaded=record.nodes_offloaded,
         assignments=sum(len(cluster.assignments) for cluster in record.clusters),
     )
-    if settings.dump_dir:
-        folder = dumps.graph_folder(settings.dump_dir, record.number)
-        for position, (name, stage) in enumerate(stages):
-            dumps.write_graph(folder / f"{position}_{name}.pbtxt", stage)
-        for cluster in record.clusters:
-            cluster.dump_folder = folder
 
 
-def _left_alone(graph: GraphDef, context: Context, reason: str) -> GraphDef:
+def left_alone(graph: GraphDef, context: Context, reason: str) -> GraphDef:
     context.clusters.clear()
     context.reasons = {node.name: reason for node in graph.node if computes(node)}
     return copy(graph)

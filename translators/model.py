@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ OPSET, IR_VERSION = 21, 10
 
 #: Larger constants stay out of the protobuf, which holds 2 GB at most and would copy them twice.
 INLINE_BYTES = 1024
+
+#: A model with more weights than this is saved as two files. It is far below 2 GB, since ORT's optimizer may add some.
+ONE_FILE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,30 @@ class Model:
                 tensor.ClearField("external_data")
                 tensor.raw_data = self.weights[tensor.name].tobytes()
         return model
+
+    def save(self, path: Path) -> None:
+        """Write a file for `onnx.load`. Large weights go beside it, to `weights_path`."""
+        if fits_one_file(self.weights):
+            path.write_bytes(self.standalone().SerializeToString())
+            return
+        model, beside = onnx.ModelProto(), weights_path(path)
+        model.CopyFrom(self.proto)
+        with beside.open("wb") as file:
+            for tensor in model.graph.initializer:
+                if (weight := self.weights.get(tensor.name)) is not None:
+                    tensor.ClearField("external_data")
+                    for key, value in (("location", beside.name), ("offset", file.tell()), ("length", weight.nbytes)):
+                        tensor.external_data.add(key=key, value=str(value))
+                    file.write(weight.reshape(-1).view(np.uint8).data)
+        path.write_bytes(model.SerializeToString())
+
+
+def fits_one_file(weights: Mapping[str, np.ndarray]) -> bool:
+    return sum(weight.nbytes for weight in weights.values()) <= ONE_FILE_BYTES
+
+
+def weights_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.data")
 
 
 def write(inputs: Mapping[str, Value], outputs: Mapping[str, Value], name: str = "cluster") -> Model:

@@ -1,5 +1,7 @@
 """Opens sessions on one device of one provider, and finds out which kernels it has."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -45,6 +47,20 @@ class Backend:
     def is_software_adapter(self) -> bool:
         """A GPU that the processor imitates."""
         return self.device.kind == "cpu" and self.device.memory is not None
+
+    @property
+    def takes_precision_hint(self) -> bool:
+        """The provider runs a float32 model in lower precision when asked, and picks the nodes itself."""
+        return self._description.hinted is not None
+
+    def with_precision_hint(self, precision: str) -> "Backend":
+        assert self._description.hinted is not None
+        options = partial(self._description.hinted, precision=precision)
+        return Backend(self.name, replace(self._description, options=options), self.device)
+
+    def declines(self, inputs: Iterable[np.ndarray]) -> bool:
+        """The kernel's check of a call, for those who run a session from Python."""
+        return self.finite_only and not all(np.isfinite(array).all() for array in inputs)
 
     def open(self, model: Model, threads: int, optimized_path: Path | None = None) -> ort.Session:
         """A session for the model. `optimized_path` receives the model as ORT's optimizer left it.

@@ -8,9 +8,11 @@ from pathlib import Path
 from .. import backends, counters, dumps, logs
 from ..backends import Backend
 from ..native import ort
-from ..settings import Settings
+from ..precision.calibration import Calibration
+from ..precision.variants import Variants
+from ..settings import EXACT, Settings
 from ..translators import Argument, Builder, Subgraph, Unsupported, translate
-from . import conditions
+from . import cache, conditions
 
 #: A cluster whose tensors are all smaller than this gets no worker threads: ORT would not use them.
 _SMALL_ELEMENTS = 4096
@@ -22,6 +24,7 @@ class Engine:
     session: ort.Session
     feeds: list[int]
     guarded: bool
+    precision: str = EXACT
 
 
 @dataclass
@@ -32,8 +35,11 @@ class Compilation:
     engines: list[Engine] = field(default_factory=list)
     reason: str | None = None
     fault: bool = False  # The reason is a failure of the bridge, not a limit.
+    cached: bool = False
     seconds: float = 0.0
     weight_bytes: int = 0
+    note: str | None = None  # Why its engines are exact, if a lower precision was asked for.
+    calibrated: bool = False  # It has convolutions that int8 needs samples for.
 
 
 def inputs_read(subgraph: Subgraph) -> set[int]:
@@ -41,33 +47,76 @@ def inputs_read(subgraph: Subgraph) -> set[int]:
 
 
 def compile_cluster(
-    subgraph: Subgraph, arguments: Sequence[Argument], settings: Settings, dump: Path | None
+    subgraph: Subgraph,
+    arguments: Sequence[Argument],
+    settings: Settings,
+    dump: Path | None,
+    calibration: Calibration | None = None,
 ) -> Compilation:
-    """Never raises. `dump` is the path, less its suffix, at which to write the ONNX."""
-    start, result = time.perf_counter(), Compilation()
+    """Never raises. `dump` is the path, less its suffix, at which to write the ONNX.
+
+    Without a `calibration`, int8 convolutions are calibrated on the elements of `arguments`.
+    """
+    start, candidates = time.perf_counter(), {each.name: each for each in backends.resolve(settings.backend)}
+    cacheable = settings.cache_dir and settings.precision == EXACT  # An int8 model depends on the samples seen.
+    path = cache.locate(subgraph, arguments, settings, list(candidates)) if cacheable else None
+    result = _from_cache(path, candidates, dump) if path else None
+    if result is None:
+        result, parts = _compile(subgraph, arguments, settings, dump, calibration)
+        if path and parts:
+            cache.store(path, cache.Entry(result.program, parts), settings.cache_size_mb << 20)
+    result.seconds = time.perf_counter() - start
+    counters.add(compilations=bool(result.engines) and not result.cached, compile_ms=result.seconds * 1e3)
+    return result
+
+
+def _from_cache(path: Path, candidates: dict[str, Backend], dump: Path | None) -> Compilation | None:
+    try:
+        entry = cache.load(path)
+        result = Compilation(entry.program, cached=True)
+        for part in entry.parts:
+            _open(result, candidates[part.backend], part, dump)
+    except Exception as error:
+        logs.debug.debug("no usable cache entry at %s: %r", path, error)
+        return None
+    return result
+
+
+def _open(result: Compilation, backend: Backend, part: cache.Part, dump: Path | None, precision: str = EXACT) -> None:
+    model, threads = part.model, part.threads
+    session = dumps.open_and_dump(backend, model, threads, dump) if dump else backend.open(model, threads)
+    result.engines.append(Engine(backend, session, part.feeds, part.guarded, precision))
+    result.weight_bytes = max(result.weight_bytes, sum(each.nbytes for each in model.weights.values()))
+
+
+def _compile(
+    subgraph: Subgraph,
+    arguments: Sequence[Argument],
+    settings: Settings,
+    dump: Path | None,
+    calibration: Calibration | None,
+) -> tuple[Compilation, list[cache.Part]]:
+    result, parts = Compilation(), []
     failures, scopes = [], []
-    for position, backend in enumerate(backends.resolve(settings.backend)):
+    for variant in (variants := Variants(subgraph, arguments, settings, calibration)):
+        backend = variant.backend
         b = Builder(backend.target)  # Backends differ in their kernels, so each has its own translation.
         try:
-            translation = translate(subgraph, arguments, b)
-            if dump and position == 0:
-                dumps.write_model(dump.with_suffix(".onnx"), translation.model)
+            translation = translate(subgraph, arguments, b, variant.rewrites)
             threads = settings.thread_count if translation.largest_tensor >= _SMALL_ELEMENTS else 1
-            session = backend.open(translation.model, threads)
+            part = cache.Part(backend.name, translation.model, translation.feeds, translation.guarded, threads)
+            _open(result, variant.backend, part, dump, variant.precision)
+            variant.opened = True
         except Exception as error:
             fault = not isinstance(error, Unsupported)
             logs.debug.debug("backend %s does not compile the cluster: %s", backend.name, error, exc_info=fault)
             failures.append((f"compiling failed: {error!r}" if fault else str(error), fault, b.scope))
             continue
-        result.engines.append(Engine(backend, session, translation.feeds, translation.guarded))
-        result.weight_bytes = max(result.weight_bytes, sum(each.nbytes for each in translation.model.weights.values()))
+        parts.append(part)
         scopes.append(b.scope)
-    if result.engines:
-        counters.add(compilations=1)
-    else:
+    result.note, result.calibrated = variants.note, variants.calibrated
+    if not result.engines:
         result.reason, result.fault, _ = failures[0]
         scopes = [scope for _, _, scope in failures]
     result.program = conditions.program(arguments, inputs_read(subgraph), *scopes)
-    result.seconds = time.perf_counter() - start
-    counters.add(compile_ms=result.seconds * 1e3)
-    return result
+    return result, parts

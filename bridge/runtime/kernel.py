@@ -1,10 +1,12 @@
 """What Python does for one cluster kernel when the kernel cannot decide alone."""
 
 import base64
-import json
 import math
 import threading
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from .. import counters, logs, private, records
 from ..native import library
@@ -13,7 +15,7 @@ from ..native.tensors import HeldTensor
 from ..translators import Argument, Subgraph
 from ..translators.nodes import GraphDef
 from . import agreement, background, configurations, copies
-from .compiler import compile_cluster, inputs_read
+from .compiler import Compilation, compile_cluster, inputs_read
 from .race import Race
 from .routes import Route
 from .signatures import Signatures
@@ -23,6 +25,9 @@ _CHECKS = 2  # Trials of each race whose results are compared.
 _FIRST_LOOK = 3  # Calls before we start to watch whether moving weights rest.
 _HOPELESS = 1.5  # A backend this much slower than another is dropped, to free its weights.
 
+#: What a call is compiled for: its arguments, and each frozen input with its tensor and whether to compare its bytes.
+Description: TypeAlias = tuple[list[Argument], list[tuple[int, HeldTensor, bool]]]
+
 
 class Fault(RuntimeError):
     """A failure of the bridge, under policy `strict`."""
@@ -31,8 +36,7 @@ class Fault(RuntimeError):
 class Kernel:
     """Each `on_` method returns whether the kernel should look again, or repeat its trial."""
 
-    def __init__(self, call: Any) -> None:
-        spec = json.loads(library.contents(call.spec))
+    def __init__(self, call: Any, spec: dict[str, Any]) -> None:
         self.id: int = call.cluster
         self.lock = threading.RLock()
         self.settings = configurations.lookup(spec["settings"])
@@ -46,6 +50,7 @@ class Kernel:
         self._weights = Weights([each[1] for each in spec["inputs"]], [each[2] for each in spec["inputs"]])
         self._routes: dict[int, Route] = {}
         self._generation = 0
+        self._planned = 0  # Compilations that replaced another on purpose.
         self._compiling = False
 
     def on_miss(self, call: Any) -> bool:
@@ -77,7 +82,7 @@ class Kernel:
             TENSORFLOW: call.attempts[call.attempt_count - 1],
         }
         for index in list(route.engines):
-            if problem := self._problem(call, route, attempts[index], attempts[TENSORFLOW]):
+            if problem := self._problem(call, route, index, attempts[index], attempts[TENSORFLOW]):
                 self._drop(route, index, problem)
         route.checks += 1
         seconds = {
@@ -107,12 +112,18 @@ class Kernel:
         copies.log(self.record.name, self._input_names, self._output_names, call.attempts[0])
         return False
 
-    def _compile(self, call: Any) -> bool:
-        tensors, warm_up = _inputs(call), background.warm_up_in_progress()
-        changed = {index for index in range(call.input_count) if call.changed[index]}
-        frozen = self._weights.choose(tensors, changed if not call.route else set(), warm_up)
-        arguments = self._signatures.arguments(tensors, frozen)
+    def _thawed(self, call: Any) -> set[int]:
+        """The frozen weights that have moved, and are now to be ordinary inputs."""
+        return {index for index in range(call.input_count) if call.changed[index] and not call.route}
+
+    def _describe(self, call: Any) -> Description:
+        tensors = _inputs(call)
+        frozen = self._weights.choose(tensors, self._thawed(call), background.warm_up_in_progress())
         weights = [(index, tensors[index], self._weights.compares_bytes(index)) for index in sorted(frozen)]
+        return self._signatures.arguments(tensors, frozen), weights
+
+    def _compile(self, call: Any) -> bool:
+        (arguments, weights), warm_up = self._describe(call), background.warm_up_in_progress()
         # A weight that may be written in place could change under a background compilation.
         in_place = any(by_bytes for _, _, by_bytes in weights)
         if self.settings.policy != "auto" or warm_up or in_place or private.determinism_enabled():
@@ -127,18 +138,15 @@ class Kernel:
         if counters.native(self.id) is None:  # The graph went away while this waited.
             return
         record, settings = self.record, self.settings
-        dump = record.dump_folder and record.dump_folder / f"{record.name}_{self._generation}"
-        compilation = compile_cluster(self._subgraph, arguments, settings, dump)
+        dump = record.dump_folder and record.dump_folder / record.name
+        compilation = self._compilation(arguments, dump)
         if compilation.fault and settings.strict:
             raise Fault(f"{record.name}: {compilation.reason}")
         if compilation.fault:
             self._warn(str(compilation.reason))
         with self.lock:
             route = Route(self.id, compilation)
-            self._choose(route, min(route.engines, default=TENSORFLOW))
-            if route.engines and (settings.policy == "auto" or len(route.engines) > 1):
-                route.chosen, route.on_trial = TENSORFLOW, True
-                record.engine, record.reason = "tensorflow", "is being checked and timed"
+            self._start(route, compilation)
             if route.engines and self._weights.any_moving:
                 route.due["weights"] = _FIRST_LOOK
             route.install(compilation, weights, self._weights.keeping(), settings.max_compilations)
@@ -147,28 +155,41 @@ class Kernel:
             self._compiling = False
             library.core().tfbridge_skip_misses(self.id, self._back_off())
             record.reason = compilation.reason or record.reason
-            record.compilations += bool(route.engines)
+            record.compilations += bool(route.engines) and not compilation.cached
             record.compile_ms += compilation.seconds * 1e3
             record.bytes_held = sum(each.bytes_held for each in self._routes.values())
         logs.debug.debug(
             "%s: compiled in %.0f ms; %s", record.name, compilation.seconds * 1e3, compilation.reason or "ok"
         )
 
+    def _compilation(self, arguments: list[Argument], dump: Path | None) -> Compilation:
+        return compile_cluster(self._subgraph, arguments, self.settings, dump)
+
+    def _start(self, route: Route, compilation: Compilation) -> None:
+        """Decide what answers a new route's first calls."""
+        if compilation.engines and (self.settings.policy == "auto" or len(compilation.engines) > 1):
+            self._choose(route, TENSORFLOW)
+            route.on_trial, self.record.reason = True, "is being checked and timed"
+        else:
+            self._choose(route, min(route.engines, default=TENSORFLOW))
+
     def _back_off(self) -> int:
         """Misses to leave to TensorFlow. A cluster that keeps needing new compilations gets them ever more rarely."""
         allowed = max(self.settings.max_compilations, 8) * (1 if self.settings.policy == "auto" else 4)
-        return 0 if self._generation < allowed else 16 << min(self._generation - allowed, 16)
+        excess = self._generation - self._planned - allowed
+        return 0 if excess < 0 else 16 << min(excess, 16)
 
-    def _problem(self, call: Any, route: Route, attempt: Any, tensorflow: Any) -> str | None:
+    def _problem(self, call: Any, route: Route, engine: int, attempt: Any, tensorflow: Any) -> str | None:
         if attempt.outcome == Outcome.FAILED:
             return f"failed to run: {attempt.error.decode(errors='replace')}"
         if attempt.outcome == Outcome.DECLINED or route.checks >= _CHECKS:
             return None
-        actual, expected = (
-            [HeldTensor(p).numpy() for p in a.outputs[: call.output_count]] for a in (attempt, tensorflow)
-        )
+        actual, expected = self._results(call, attempt, tensorflow)
         wrong = agreement.disagreement(self._subgraph, [held.numpy() for held in _inputs(call)], actual, expected)
         return wrong and f"differs from TensorFlow in {self._output_names[wrong[0]]} (relative error {wrong[1]:.2g})"
+
+    def _results(self, call: Any, *attempts: Any) -> list[list[np.ndarray]]:
+        return [[HeldTensor(p).numpy() for p in each.outputs[: call.output_count]] for each in attempts]
 
     def _finish(self, route: Route, race: Race, winner: int) -> None:
         best = min(route.engines, key=race.seconds.__getitem__)

@@ -1,0 +1,46 @@
+"""Writes what the bridge did to a graph under `dump_dir`. Nothing here may stop a program."""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from .. import backends
+from ..diagnostics.reports import summarize
+from ..passes import Context
+from ..records import GraphRecord
+from ..translators.composite import expanded
+from ..translators.nodes import GraphDef
+from . import dot, files, page, pbtxt, picture
+from .models import open_and_dump
+
+__all__ = ["open_and_dump", "write_graph"]
+
+
+def write_graph(
+    root: Path, record: GraphRecord, stages: Sequence[tuple[str, GraphDef]], result: GraphDef, context: Context
+) -> None:
+    """Make the graph's folder and fill it. `stages` are named after their passes; `result` is the graph that runs."""
+    folder = None
+    with files.attempt(root):
+        root.mkdir(parents=True, exist_ok=True)
+        folder = files.claim(root, f"graph_{os.getpid()}_{record.number:04}", Path.mkdir)
+    if folder is None:
+        return
+    for each in record.clusters:
+        each.dump_folder = folder
+    report = summarize([record])
+    files.write(folder / "placement.txt", lambda: f"{report}\n")
+    for position, (name, stage) in enumerate(stages or [("input", result)]):
+        files.write(folder / f"{position}_{name}.pbtxt", pbtxt.text, stage)
+    for cluster in context.clusters:
+        files.write(folder / f"{cluster.name}.pbtxt", pbtxt.text, expanded(cluster.subgraph.graph))
+
+    @cache
+    def drawn() -> picture.Picture:
+        backend = record.clusters[0].backend if record.clusters else "cpu"
+        on_device = [each.device.memory is not None for each in backends.resolve(backend)]
+        return picture.draw(result, context, backend, on_device)
+
+    files.write(folder / "graph.dot", lambda: dot.text(drawn()))
+    files.write(folder / "graph.html", lambda: page.text(drawn(), folder.name, report.headline()))
