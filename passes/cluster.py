@@ -65,7 +65,8 @@ def _separate(constraints: nx.DiGraph, index: Index, marked: dict[str, Hashable]
     for name in marked:
         node, inputs = index.nodes[name], index.inputs[name]
         # Its consumers cannot be compiled with it: it may be fed, or its shape is unknown until it has run.
-        if name in index.feedable or (node.op in TRANSLATORS and TRANSLATORS[node.op].sized_by_data):
+        sized_by_data = node.op in TRANSLATORS and TRANSLATORS[node.op].sized_by_data and not node.attr[MARK].b
+        if name in index.feedable or sized_by_data:
             for reader in index.readers[name]:
                 nx.add_path(constraints, [name, ("finished", name), reader])
         # What a translator reads at compile time comes from outside its cluster, or else from shapes.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from . import scaled
 from .errors import require
 from .symbolic import Dim, Shape, Symbolic, product
 
@@ -40,7 +41,7 @@ class Node:
 class Value:
     """A tensor: a cluster input, the output of a `producer`, or `known` at compile time.
 
-    `known` has dtype `object` when some of its integers are symbolic. The operators are ONNX's (so `/` truncates
+    `known` has dtype `object` when some of its numbers are symbolic. The operators are ONNX's (so `/` truncates
     integers); `==` is identity, and `b.Equal` compares elements.
     """
 
@@ -156,7 +157,7 @@ class Static:
 
     def numpy(self) -> np.ndarray:
         """The elements. The compilation is tied to these values."""
-        return np.array(self.ints(), self.dtype).reshape(self.shape) if self.array.dtype == object else self.array
+        return scaled.today(self.array, self.dtype)
 
 
 def ordered(roots: Iterable[Value]) -> list[Node]:

@@ -7,6 +7,7 @@ import numpy as np
 from .dtypes import INT64, ONNX_TYPES
 from .ir import Node, Value, ordered
 from .rewrites import Graph
+from .scaled import Scaled
 from .subgraph import input_name
 from .symbolic import Evaluator
 
@@ -44,17 +45,26 @@ def compute_sizes(graph: Graph) -> None:
     evaluate = Evaluator(b.scope, spell)
     computed: dict[tuple[Any, ...], Value] = {}
 
+    def element(item: Any, dtype: np.dtype) -> Value:
+        if dtype.kind != "f":
+            return evaluate(item)
+        if not isinstance(item, Scaled):
+            return b.const([item], dtype)
+        numerator = emit("Cast", evaluate(item.numerator), dtype=dtype, to=ONNX_TYPES[dtype])
+        return emit("Mul", numerator, b.const([1 / item.denominator], dtype), dtype=dtype)
+
     def compute(value: Value) -> Value:
         if value.known is None or value.constant is not None:
             return value
         shape, items = value.known.shape, value.known.ravel().tolist()
         key = (value.dtype, shape, *items)
         if key not in computed:
-            parts = [evaluate(item) for item in items]
-            result = parts[0] if len(parts) == 1 else emit("Concat", *parts, shape=(len(parts),), axis=0)
+            result, *others = (element(item, value.dtype) for item in items)
+            if others:
+                result = emit("Concat", result, *others, shape=(len(items),), dtype=result.dtype, axis=0)
             if len(shape) != 1:
-                result = emit("Reshape", result, b.dims(shape), shape=shape)
-            if value.dtype != INT64:
+                result = emit("Reshape", result, b.dims(shape), shape=shape, dtype=result.dtype)
+            if value.dtype != result.dtype:
                 result = emit("Cast", result, shape=shape, dtype=value.dtype, to=ONNX_TYPES[value.dtype])
             computed[key] = result
         return computed[key]

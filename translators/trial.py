@@ -4,24 +4,26 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from . import nodes
 from .builder import Builder
 from .dispatch import static_positions, translate_node, translator_of, widen
-from .dtypes import INT32, INT64, PARTS, from_tensorflow
+from .dtypes import FLOAT32, FLOAT64, INT32, INT64, PARTS, from_tensorflow
 from .emitter import FOLD_LIMIT
 from .errors import Invalid, Unsupported
 from .ir import Value
 from .nodes import NodeDef
+from .scaled import Scaled
 from .target import Target
 
 #: None stands for an unknown rank or size.
 PartialShape: TypeAlias = tuple[int | None, ...] | None
 
 _RANKS, _SIZES, _FILLS = (2, 4, 1, 0, 3, 5), (8, 1, 2, 4), (1, 0, None)  # None: 0, 1, 2…
+_LONG = 2**20
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ def check(node: NodeDef, operands: Sequence[Operand], target: Target) -> None:
         _attempt(node, operands, target, known, (0, 0, 0), folding=False)
         return
     refusal = next((Unsupported(f"needs known shapes for {dtype}") for dtype in dtypes if dtype in PARTS), None)
-    for guess in _guesses(operands, known):
+    # A Fourier transform rejects a signal that is shorter than its length.
+    for guess in _guesses(operands, known, _SIZES if refusal is None else (*_SIZES, _LONG)):
         try:
             _attempt(node, operands, target, known, guess, folding=False)
             return
@@ -76,9 +79,11 @@ def folds(node: NodeDef, operands: Sequence[Operand], target: Target) -> bool:
     return False
 
 
-def _guesses(operands: Sequence[Operand], known: Sequence[int]) -> Iterator[tuple[int, int, int | None]]:
+def _guesses(
+    operands: Sequence[Operand], known: Sequence[int], sizes: Sequence[int] = _SIZES
+) -> Iterator[tuple[int, int, int | None]]:
     ranks = _RANKS if any(operand.shape is None for operand in operands) else _RANKS[:1]
-    sizes = _SIZES if not all(operand.complete for operand in operands) else _SIZES[:1]
+    sizes = sizes if not all(operand.complete for operand in operands) else sizes[:1]
     fills = _FILLS if any(operands[index].elements is None for index in known) else _FILLS[:1]
     return ((rank, size, fill) for size, fill, rank in itertools.product(sizes, fills, ranks))
 
@@ -106,12 +111,19 @@ def _attempt(
         if math.prod(shape) > FOLD_LIMIT:
             raise Unsupported(f"an operand of shape {shape} is too large to read at compile time")
         hints = [position if fill is None else fill for position in range(math.prod(shape))]
-        items = [b.scope.atom("element", index, at, h) if dtype in (INT32, INT64) else h for at, h in enumerate(hints)]
+        items: list[Any] = hints
+        if dtype in (INT32, INT64) or (folding and dtype in (FLOAT32, FLOAT64)):
+            items = [b.scope.atom("element", index, at, each) for at, each in enumerate(hints)]
+            items = [Scaled(item) for item in items] if dtype.kind == "f" else items
         return b.const(np.array(items, object).reshape(shape), dtype)
 
     try:
         types = map(from_tensorflow, nodes.input_types(node))
         inputs = [widen(b, value(index, *pair)) for index, pair in enumerate(zip(operands, types))]
-        return all(output.known is not None for output in translate_node(b, node, inputs))
+        outputs = translate_node(b, node, inputs)
+        # Floats that round would cost a compilation for each size. It is better to be handed the result.
+        on_floats = any(each.dtype.kind == "f" for each in (*inputs, *outputs))
+        rounds = on_floats and any(relation == "==" for relation, _ in b.scope.conditions)
+        return not rounds and all(output.known is not None for output in outputs)
     finally:
         b.release()

@@ -45,6 +45,9 @@ PROGRAMS = {
     "diagonals": lambda x, n: tf.linalg.diag(tf.linalg.diag_part(x, k=(-1, 1)), k=(-1, 1)),
     "slice gradient": slice_gradient,
     "folded": folded,
+    "float range": lambda x, n: tf.range(tf.cast(n, tf.float32), tf.cast(tf.shape(x)[1], tf.float32)),
+    "halved": lambda x, n: tf.ones(tf.cast(tf.cast(tf.shape(x), tf.float32) * 0.5, tf.int32)),
+    "stitch": lambda x, n: tf.dynamic_stitch([tf.argsort(x[:, 0, 0])], [x]),
 }
 CALLS = [(floats(3, 8, 4), np.int32(3)), (floats(5, 11, 4), np.int32(6))]
 

@@ -24,6 +24,8 @@ def scores(*ops, args):
 
 
 CASES = [
+    Case(R.MatMul, a=floats(3, 2, dtype=np.float64), b=floats(3, 4, dtype=np.float64), transpose_a=True, sums=1),
+    Case(R.BatchMatMulV2, x=floats(2, 4, 3, dtype=np.float64), y=floats(2, 5, 3, dtype=np.float64), adj_y=True, sums=1),
     Case(R.MatMul, a=floats(2, 3), b=Const(floats(3, 4)), sums=4),
     Case(R.MatMul, a=floats(3, 2), b=floats(4, 3), transpose_a=True, transpose_b=True, sums=4),
     Case(R.MatMul, a=floats(2, 3, dtype=ml_dtypes.bfloat16), b=floats(3, 4, dtype=ml_dtypes.bfloat16), sums=4),

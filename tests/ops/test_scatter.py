@@ -13,6 +13,11 @@ REPEATED = i32([[1], [3], [1]])
 NANS = {"tensor": np.float32([np.nan, 1, 2]), "indices": i32([[0], [1]]), "updates": np.float32([1, np.nan])}
 
 CASES = [
+    Case("XlaDynamicUpdateSlice", input=floats(2, 6, 3), update=floats(2, 2, 3), indices=i32([0, 3, 0])),
+    Case("XlaDynamicUpdateSlice", input=ints(4, 5), update=ints(2, 3), indices=i64([-2, 9])),
+    Case("XlaDynamicUpdateSlice", input=floats(3), update=floats(3, seed=1), indices=i32([1])),
+    Case("XlaDynamicUpdateSlice", input=floats(3, 2), update=floats(0, 2), indices=i32([1, 0])),
+    Case("XlaDynamicUpdateSlice", input=floats(3), update=floats(4), indices=i32([0])),
     Case(R.ScatterNd, indices=i64([[1], [1]]), updates=floats(2), shape=i64([3])),
     Case(R.ScatterNd, indices=[[1, 0], [0, 2]], updates=floats(2, 2), shape=[2, 3, 2]),
     Case(R.ScatterNd, indices=REPEATED, updates=np.ones(3, bool), shape=[4]),

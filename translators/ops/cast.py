@@ -3,10 +3,11 @@
 import ml_dtypes
 import numpy as np
 
+from .. import scaled
 from ..builder import Builder
 from ..dispatch import widen
 from ..dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INT32, INT64, PARTS
-from ..ir import Static, Value
+from ..ir import Value
 from ..registry import translates
 from .complex import join, parts, partwise
 
@@ -27,11 +28,20 @@ def cast(b: Builder, x: Value, *, DstT: np.dtype, Truncate: bool) -> Value:
 
 
 def _convert(b: Builder, x: Value, dtype: np.dtype, truncate: bool) -> Value:
-    if b.folding and x.known is not None and x.constant is None and dtype not in (INT32, INT64):
-        # Only integers can be symbolic, so a size that is scaled as a float ties the compilation to its value.
-        x = ~b.Equal(x, 0) if dtype == BOOL else b.const(Static(x.known, x.dtype).numpy())
+    if b.folding and x.known is not None and x.constant is None and {x.dtype, dtype} - {INT32, INT64}:
+        x = ~b.Equal(x, 0) if dtype == BOOL else _convert_sizes(b, x.known, x.dtype, dtype)
     if truncate and (x.dtype, dtype) in _TRUNCATED:
         # Where rounding went away from zero, shrink by enough to round to the neighbour.
         nearest = b.cast(widen(b, b.cast(x, dtype)), x.dtype)
         x = b.Where(b.Abs(nearest) > b.Abs(x), nearest * (1 - float(ml_dtypes.finfo(dtype).epsneg)), nearest)
     return b.cast(widen(b, x), FLOAT32 if dtype in HALVES else dtype)  # The dispatcher rounds to half precision.
+
+
+def _convert_sizes(b: Builder, sizes: np.ndarray, source: np.dtype, dtype: np.dtype) -> Value:
+    """Still symbolic and of `dtype` if that is exact, and otherwise today's values, yet to be converted."""
+    exact = None
+    if dtype in (FLOAT32, FLOAT64):
+        exact = scaled.convert(sizes, dtype)
+    elif dtype in (INT32, INT64):
+        exact = scaled.truncate(sizes)
+    return b.const(scaled.today(sizes, source)) if exact is None else b.const(exact, dtype)

@@ -10,6 +10,7 @@ from ..dtypes import HALVES, INT32, INT64
 from ..errors import Unsupported, require
 from ..ir import Static, Value
 from ..registry import translates
+from ..scaled import Scaled
 from ..symbolic import Dim, Symbolic, ceil_div, same
 from .shape_operands import require_scalar, scalar, sizes
 
@@ -36,7 +37,7 @@ def range_of(b: Builder, start: Static, limit: Static, delta: Static) -> Value:
     dtype = start.dtype
     if dtype in HALVES:
         raise Unsupported(f"the length of a {dtype} range depends on {dtype} rounding")
-    first, end, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
+    first, end, step = map(_plain, (scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")))
     require(dtype.kind != "f" or all(map(_finite, (first, end, step))), f"range({first}, {end}, {step}) is not finite")
     if dtype.kind != "f" or all(_whole(item, dtype) for item in (first, end, step)):
         first, end, step = (item if isinstance(item, Symbolic) else int(item) for item in (first, end, step))
@@ -48,6 +49,13 @@ def range_of(b: Builder, start: Static, limit: Static, delta: Static) -> Value:
     steps = b.arange(count, dtype)
     scaled = steps if not isinstance(step, Symbolic) and step == 1 else steps * step
     return scaled if not isinstance(first, Symbolic) and first == 0 else scaled + first
+
+
+def _plain(item: Any) -> Any:
+    """A symbolic float as a symbolic integer if it is a whole number, and otherwise as today's value."""
+    if not isinstance(item, Scaled):
+        return item
+    return item.numerator // item.denominator if item.numerator % item.denominator == 0 else float(item)
 
 
 def _finite(item: Any) -> bool:

@@ -118,7 +118,6 @@ def _two_products(b: Builder, rows: Value, outer: int, inner: int, bins: int, pa
     count, given, groups = rows.shape[0], int(rows.shape[2]), -(-bins // outer)
     short = _as_parts(_roots(np.outer(range(outer), range(outer)), outer, inverse), 2).transpose(0, 2, 1)
     columns = b.matmul(b.const(short.reshape(-1, outer), rows.dtype), b.reshape(rows, [count, outer, inner * given]))
-    # Reshaped last, because ORT 1.23 fuses a Transpose next to a MatMul into a kernel that it lacks for float64.
     columns = b.transpose(b.reshape(columns, [count, outer, 2, inner * given]), [1, 0, 2, 3])
     columns = b.reshape(columns, [outer, count, 2 * inner * given])
     # Each row has a table of its own, which takes in the twiddle factors.

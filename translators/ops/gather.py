@@ -7,8 +7,8 @@ from ..dtypes import INT64, PARTS
 from ..errors import require
 from ..ir import Static, Value
 from ..registry import translates
-from ..symbolic import product, same
-from .indexing import checked, flat_indices, require_strict_indices
+from ..symbolic import Dim, product, same
+from .indexing import checked, flat_indices, measured, require_strict_indices, scatter_rows
 from .shape_operands import limit_rank, require_shape, scalar, vector
 
 
@@ -57,21 +57,36 @@ def gather_nd(b: Builder, x: Value, indices: Value, *, bad_indices_policy: str =
     return b.reshape(rows, [*indices.shape[:-1], *inner])
 
 
-@translates("DynamicStitch", "ParallelDynamicStitch")
-def dynamic_stitch(b: Builder, indices: list[Static], data: list[Value]) -> Value:
+@translates("DynamicStitch", "ParallelDynamicStitch", sized_by_data=True)
+def dynamic_stitch(b: Builder, indices: list[Value], data: list[Value]) -> Value:
     inner = data[0].shape[indices[0].rank :]
     for positions, part in zip(indices, data):
         require_shape(part.shape, positions.shape + inner, "data")
-    targets = np.concatenate([positions.numpy().ravel() for positions in indices])
-    require((targets >= 0).all(), f"index {targets.min(initial=0)} is negative")
-    rows = [b.reshape(part, [positions.array.size, *inner]) for positions, part in zip(indices, data)]
+    targets = b.concat([b.flatten(positions) for positions in indices], 0)
+    rows = [b.reshape(part, [positions.size, *inner]) for positions, part in zip(indices, data)]
     # Each row of the result is the last one sent to it, or else an extra row of zeros.
-    named, from_end = np.unique(targets[::-1], return_index=True)
-    sources = np.full(int(targets.max(initial=-1)) + 1, targets.size)
-    sources[named] = targets.size - 1 - from_end
-    if named.size < sources.size:
+    sources = _last_senders(b, targets)
+    if sources.constant is None or (sources.constant == int(targets.size)).any():
         rows.append(b.full([1, *inner], 0, data[0].dtype))
-    return b.gather(b.concat(rows, 0), b.const(sources, INT64))
+    if sources.known is None and product(inner) == 0:
+        return b.full([sources.size, *inner], 0, data[0].dtype)
+    return b.gather(b.concat(rows, 0), sources)
+
+
+def _last_senders(b: Builder, targets: Value) -> Value:
+    """For each index up to the largest of `targets`, where it last occurs in them, or else their length."""
+    if targets.empty:
+        return b.dims([])
+    if targets.known is not None and b.foldable(targets):
+        known = Static(targets.known, targets.dtype).numpy()
+        require((known >= 0).all(), f"index {known.min()} is negative")
+        count: Dim = int(known.max()) + 1
+        targets = b.const(known)
+    else:
+        b.guard(targets >= 0)
+        targets = b.Max(targets, 0)
+        count = measured(b, b.cast(b.reduce("Max", targets, [0], keepdims=True), INT64) + 1)
+    return scatter_rows(b, b.expand(b.const(targets.size, INT64), [count]), targets, b.arange(targets.size))
 
 
 @translates("UnravelIndex")

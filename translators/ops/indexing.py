@@ -44,6 +44,13 @@ def flat_indices(b: Builder, indices: Value, shape: Sequence[Dim]) -> Value:
     return flat
 
 
+def measured(b: Builder, count: Value) -> Dim:
+    """The one element of an int64 vector, as a size that depends on the data."""
+    size = b.unknown_size()
+    b.op("Expand", b.const(0, INT64), count, shape=[size])  # The tensor that the size is measured on.
+    return size
+
+
 def require_strict_indices(bad_indices_policy: str) -> None:
     if bad_indices_policy not in ("", "DEFAULT", "ERROR"):
         raise Unsupported(f"attribute bad_indices_policy={bad_indices_policy!r} is not translated")

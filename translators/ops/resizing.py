@@ -21,6 +21,8 @@ from .shape_operands import vector
 #: TensorFlow looks cubic weights up in a table with this many steps between two pixels.
 _CUBIC_STEPS = 1024
 
+REPEAT_PIXELS = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -85,7 +87,7 @@ class Axis:
         return self.clamped(pixels), covered / self.scale()
 
 
-def _axes(b: Builder, image: Value, size: list[Dim], align_corners: bool, half_pixel_centers: bool) -> list[Axis]:
+def axes_of(b: Builder, image: Value, size: list[Dim], align_corners: bool, half_pixel_centers: bool) -> list[Axis]:
     require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers exclude each other")
     require(image.rank == 4, f"needs a batch of images, got shape {list(image.shape)}")
     require(all(n > 0 for n in (*image.shape[1:], *size)), f"cannot resize shape {list(image.shape)} to {size}")
@@ -105,7 +107,7 @@ def _exact_factors(axes: list[Axis]) -> list[int] | None:
     return factors if exact and all(axis.new == axis.old * n for axis, n in zip(axes, factors)) else None
 
 
-def _enlarge(b: Builder, image: Value, factors: list[int], **modes: str) -> Value:
+def enlarge(b: Builder, image: Value, factors: list[int], **modes: str) -> Value:
     # Feature maps go channels first, as the convolutions around them do. Pictures are faster as they are.
     there, back = ([0, 3, 1, 2], [0, 2, 3, 1]) if hint(image.shape[3]) > 4 else ([0, 1, 2, 3],) * 2
     image, scales = b.transpose(image, there), [[1, *factors, 1][axis] for axis in there]
@@ -116,10 +118,9 @@ def _enlarge(b: Builder, image: Value, factors: list[int], **modes: str) -> Valu
 
 @translates("ResizeNearestNeighbor")
 def resize_nearest(b: Builder, image: Value, size: Static, *, align_corners: bool, half_pixel_centers: bool) -> Value:
-    axes = _axes(b, image, vector(size, "size", 2), align_corners, half_pixel_centers)
+    axes = axes_of(b, image, vector(size, "size", 2), align_corners, half_pixel_centers)
     if image.dtype == FLOAT32 and hint(image.shape[3]) > 4 and (factors := _exact_factors(axes)):
-        modes = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
-        return _enlarge(b, image, factors, **modes)
+        return enlarge(b, image, factors, **REPEAT_PIXELS)
     # Gathering columns is the slower step: do it on the smaller number of rows.
     for index in (1, 2) if hint(axes[0].new) < hint(axes[0].old) else (2, 1):
         if not same(axes[index - 1].old, axes[index - 1].new):
@@ -135,14 +136,14 @@ def lerp(b: Builder, low: Value, high: Value, fraction: Value) -> Value:
 
 @translates("ResizeBilinear")
 def resize_bilinear(b: Builder, image: Value, size: Static, *, align_corners: bool, half_pixel_centers: bool) -> Value:
-    rows, columns = axes = _axes(b, image, vector(size, "size", 2), align_corners, half_pixel_centers)
+    rows, columns = axes = axes_of(b, image, vector(size, "size", 2), align_corners, half_pixel_centers)
     if image.shape[1:3] == (rows.new, columns.new):
         return b.cast(image, FLOAT32)
     if factors := _exact_factors(axes):
         image = b.cast(image, FLOAT32)
         guard_finite(b, image)  # ORT weighs in neighbours that TensorFlow does not read, and 0 * NaN is NaN.
         mode = "half_pixel" if half_pixel_centers else "asymmetric"
-        return _enlarge(b, image, factors, mode="linear", coordinate_transformation_mode=mode)
+        return enlarge(b, image, factors, mode="linear", coordinate_transformation_mode=mode)
     (top, bottom, down), (left, right, across) = rows.neighbours(), columns.neighbours()
     across = b.expand(b.unsqueeze(across, 1), [columns.new, image.shape[3]])  # Broadcasting over 3 channels is slow.
 
@@ -157,7 +158,7 @@ def resize_bilinear(b: Builder, image: Value, size: Static, *, align_corners: bo
     return lerp(b, upper, lower, b.unsqueeze(down, 1, 2))
 
 
-def _weigh(b: Builder, image: Value, taps: list[tuple[Value, Value]]) -> Value:
+def weigh(b: Builder, image: Value, taps: list[tuple[Value, Value]]) -> Value:
     """Weighted sums of whole rows, twice: each pass leaves the image transposed."""
     for pixels, weights in taps:
         batch, height, width, channels = image.shape
@@ -169,15 +170,15 @@ def _weigh(b: Builder, image: Value, taps: list[tuple[Value, Value]]) -> Value:
 
 @translates("ResizeBicubic")
 def resize_bicubic(b: Builder, image: Value, size: Static, *, align_corners: bool, half_pixel_centers: bool) -> Value:
-    axes = _axes(b, image, vector(size, "size", 2), align_corners, half_pixel_centers)
-    return _weigh(b, image, [axis.cubic_taps() for axis in axes])
+    axes = axes_of(b, image, vector(size, "size", 2), align_corners, half_pixel_centers)
+    return weigh(b, image, [axis.cubic_taps() for axis in axes])
 
 
 @translates("ResizeArea")
 def resize_area(b: Builder, image: Value, size: Static, *, align_corners: bool) -> Value:
-    axes = _axes(b, image, vector(size, "size", 2), align_corners, half_pixel_centers=False)
+    axes = axes_of(b, image, vector(size, "size", 2), align_corners, half_pixel_centers=False)
     guard_finite(b, image)  # Spare taps have weight 0, and 0 * NaN is NaN.
-    return _weigh(b, image, [axis.area_taps() for axis in axes])
+    return weigh(b, image, [axis.area_taps() for axis in axes])
 
 
 def _spread(
@@ -191,7 +192,7 @@ def _spread(
     """A resize's gradient: each axis is multiplied by the transpose of the resize's matrix."""
     rows, columns = (
         _transposed_matrix(b, axis.new, *taps_of(replace(axis, old=axis.new, new=axis.old)), grad.dtype)
-        for axis in _axes(b, grad, size, align_corners, half_pixel_centers)
+        for axis in axes_of(b, grad, size, align_corners, half_pixel_centers)
     )
     guard_finite(b, grad)  # The matrices are mostly zeros, and 0 * NaN is NaN.
     batch, height, width, channels = grad.shape

@@ -1,10 +1,11 @@
 """Ops that write elements at given indices."""
 
 from ..builder import Builder
-from ..errors import require
+from ..dtypes import INT64, PARTS
+from ..errors import Unsupported, require
 from ..ir import Static, Value
 from ..registry import translates
-from ..symbolic import product
+from ..symbolic import product, same
 from .data_guards import guard_no_nan
 from .indexing import checked, flat_indices, require_strict_indices, scatter_rows
 from .shape_operands import limit_rank, require_scalar, require_shape, sizes, vector
@@ -44,6 +45,24 @@ def _scatter(b: Builder, x: Value, indices: Value, updates: Value, reduction: st
         guard_no_nan(b, x)
         guard_no_nan(b, updates)
     return b.reshape(scatter_rows(b, b.reshape(x, [product(indexed), *inner]), rows, updates, reduction), x.shape)
+
+
+@translates("XlaDynamicUpdateSlice")
+def dynamic_update_slice(b: Builder, x: Value, update: Value, starts: Value) -> Value:
+    """Keras updates an attention cache with this. A start is moved as far as it takes for the update to fit."""
+    require_shape(starts.shape, [x.rank], "indices")
+    fits = update.rank == x.rank and all(part <= whole for part, whole in zip(update.shape, x.shape))
+    require(fits, f"an update of shape {list(update.shape)} does not fit in {list(x.shape)}")
+    if x.dtype in PARTS:
+        raise Unsupported(f"backend {b.target.name} has no ScatterND kernel for {x.dtype}")
+    depth = max((axis + 1 for axis in range(x.rank) if not same(update.shape[axis], x.shape[axis])), default=0)
+    if not depth:
+        return update
+    rows = b.const(0, INT64)
+    for start, part, whole in zip(b.split(b.cast(starts, INT64), [1] * x.rank, 0)[:depth], update.shape, x.shape):
+        rows = b.unsqueeze(rows * whole, rows.rank) + (b.Clip(start, 0, whole - part) + b.arange(part))
+    table, update = (b.reshape(each, [product(each.shape[:depth]), *x.shape[depth:]]) for each in (x, update))
+    return b.reshape(scatter_rows(b, table, b.flatten(rows), update), x.shape)
 
 
 @translates("SparseToDense")

@@ -9,9 +9,9 @@ from ..dtypes import INT64, PARTS
 from ..errors import Unsupported, require
 from ..ir import Static, Value
 from ..registry import translates
-from ..symbolic import Dim, product, same
+from ..symbolic import Dim, product
 from .data_guards import guard_no_nan
-from .indexing import checked, scatter_rows
+from .indexing import checked, measured, scatter_rows
 from .reductions import all_over
 from .shape_operands import require_shape, scalar, sizes
 
@@ -22,16 +22,9 @@ def _combine(b: Builder, kind: str, rows: Value, ids: Value, count: Dim, start: 
     """`count` rows, each `start` combined with the rows that have its id. `ids` is a vector, all in range."""
     if rows.dtype in PARTS:
         raise Unsupported(f"backend {b.target.name} has no ScatterElements kernel for {rows.dtype}")
-    shape, width = [count, *rows.shape[1:]], product(rows.shape[1:])
-    if rows.empty:
-        return b.full(shape, start, rows.dtype)
     if kind in ("Max", "Min"):
         guard_no_nan(b, rows)  # Both engines keep or drop a NaN by its position.
-    # Element by element: with repeated indices, ORT scatters along one axis four times faster than along two.
-    ids = b.cast(ids, INT64)
-    positions = ids if same(width, 1) else b.flatten(b.unsqueeze(ids * width, 1) + b.arange(width))
-    initial = b.full([count * width], start, rows.dtype)
-    return b.reshape(scatter_rows(b, initial, positions, b.flatten(rows), _REDUCTIONS[kind]), shape)
+    return scatter_rows(b, b.full([count, *rows.shape[1:]], start, rows.dtype), ids, rows, _REDUCTIONS[kind])
 
 
 def _combine_kept(b: Builder, kind: str, rows: Value, ids: Value, kept: Value, count: Dim) -> Value:
@@ -92,9 +85,8 @@ def _sorted_segments(b: Builder, kind: str, rows: Value, segment_ids: Value, cou
     ascending = all_over(b, ids >= b.pad(b.slice(ids, {0: (0, length - 1)}), [(1, 0)]), [0])
     b.guard(ascending)
     if count is None:
-        ids, count = b.Where(ascending, ids, 0), b.unknown_size()
-        last = b.slice(ids, {0: (length - 1, length)})
-        b.op("Expand", b.const(0, INT64), last + 1, shape=[count])  # The tensor that the count is measured on.
+        ids = b.Where(ascending, ids, 0)
+        count = measured(b, b.slice(ids, {0: (length - 1, length)}) + 1)
     else:
         ids = checked(b, ids, count)
     if kind in ("Mean", "SqrtN"):
