@@ -7,18 +7,23 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
+from .. import logs
+
 _worker = ThreadPoolExecutor(1, thread_name_prefix="tfbridge")
 _lock = threading.RLock()
 _tickets = itertools.count(1)
 _warm_ups: list[int] = []
 _uncollected, _was_collecting = 0, False
 
+#: Called when each warm-up starts, and after it.
+around_warm_up: list[Callable[[], None]] = []
+
 
 def submit(job: Callable[[], None]) -> None:
     def run() -> None:
         # Python drains the queue before it exits, and a compilation is of no use by then.
         if threading.main_thread().is_alive():
-            with no_collection():
+            with no_collection(), contained():
                 job()
 
     with suppress(RuntimeError):  # Python is exiting.
@@ -42,14 +47,31 @@ def settling() -> Iterator[None]:
     _warm_ups.append(ticket)
     try:
         wait()
+        _announce()
         yield
     finally:
         _warm_ups.remove(ticket)
+        _announce()
+
+
+def _announce() -> None:
+    for listener in around_warm_up:
+        listener()
 
 
 def warm_up_in_progress() -> int:
     """A number that identifies it, or 0."""
     return max(_warm_ups, default=0)
+
+
+@contextmanager
+def contained() -> Iterator[None]:
+    """Turn a failure into a warning: on our threads there is nobody to raise it to."""
+    try:
+        yield
+    except Exception as error:
+        logs.debug.debug("unexpected failure", exc_info=True)
+        logs.warn_once(f"{error!r}; TensorFlow runs that part instead", key=type(error).__name__)
 
 
 @contextmanager

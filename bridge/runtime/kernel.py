@@ -84,7 +84,7 @@ class Kernel:
         for index in list(route.engines):
             if problem := self._problem(call, route, index, attempts[index], attempts[TENSORFLOW]):
                 self._drop(route, index, problem)
-        route.checks += 1
+        route.checks += any(attempts[index].outcome == Outcome.ANSWERED for index in route.engines)
         seconds = {
             index: attempts[index].nanoseconds / 1e9 if attempts[index].outcome == Outcome.ANSWERED else math.inf
             for index in (*route.engines, TENSORFLOW)

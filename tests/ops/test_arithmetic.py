@@ -34,7 +34,6 @@ CASES = [
     Case(R.AddN, inputs=[floats(2, 3, seed=seed) for seed in range(3)], sums=1),
     Case(R.AddN, inputs=[edges(np.int32)] * 3),
     Case(R.AddN, inputs=[floats(2, 2), floats(1, 2)]),
-    Case(R.AccumulateNV2, inputs=[floats(2), floats(2, seed=1)], shape=[2]),
     *(Case(R.Pow, x=edges(dtype)[:, None], y=EXPONENTS.astype(dtype)) for dtype in SIGNED),
     *(Case(R.Pow, x=edges(np.float32), y=exponent) for exponent in (0.5, 2.0, 3.0)),
     *(Case(R.Pow, x=edges(np.int32), y=exponent) for exponent in (0, 2, 1001, -1, [[0], [5]])),

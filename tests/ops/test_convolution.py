@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.cases import Case, Const, check, floats, ints
-from support.windows import CHANNELS, FLOATS, Geometry, ListCase, geometries, skip_without_onednn
+from support.windows import CHANNELS, FLOATS, Geometry, geometries, skip_without_onednn
 
 F64 = np.float64
 PLAIN = Geometry((5, 6), (3, 3))
@@ -22,8 +22,7 @@ def conv(op, g, inputs=2, outputs=3, *, groups=1, dtype=np.float32, constant=Fal
         "input": floats(*g.image(inputs * groups), dtype=dtype),
         "filter": Const(kernel) if constant else kernel,
     }
-    make = ListCase if op == "_FusedConv2D" else Case
-    return make(op, **{**operands, **g.attrs, "sums": np.sqrt(np.prod(g.kernel) * inputs), **more})
+    return Case(op, **{**operands, **g.attrs, "sums": np.sqrt(np.prod(g.kernel) * inputs), **more})
 
 
 def fused(op, g, fused_ops, *, dtype=np.float32, **more):

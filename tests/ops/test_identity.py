@@ -7,6 +7,7 @@ from support.cases import Case, check, complexes, floats, ints
 R = tf.raw_ops
 
 CASES = [
+    Case(R.Identity, input=floats(3)),
     Case(R.Snapshot, input=floats(2, 3, dtype=ml_dtypes.bfloat16)),
     Case(R.StopGradient, input=complexes(2)),
     Case(R.DeepCopy, x=floats(0, 3)),

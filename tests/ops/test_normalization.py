@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.cases import Case, check, floats
-from support.windows import ListCase, skip_without_onednn
+from support.windows import skip_without_onednn
 
 SHAPE = (2, 3, 4, 5)
 FORMATS = ["NHWC", "NCHW", "NDHWC", "NCDHW"]
@@ -22,8 +22,7 @@ def batch_norm(op, shape=SHAPE, data_format="NHWC", *, dtype=np.float32, is_trai
     }
     # The other reserve spaces are undefined, or differ with oneDNN on and off.
     defaults = {"compared": range(5 if is_training and all(shape) else 3), "sums": 1}
-    make = ListCase if op == "_FusedBatchNormEx" else Case
-    return make(op, **{**operands, **defaults, **more}, data_format=data_format, is_training=is_training)
+    return Case(op, **{**operands, **defaults, **more}, data_format=data_format, is_training=is_training)
 
 
 def batch_norm_grad(op, shape=SHAPE, data_format="NHWC", *, dtype=np.float32, **more):

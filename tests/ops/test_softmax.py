@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from support.cases import Case, check, floats, ints
+from support.bridge import assert_offloaded, bridged, function
+from support.cases import Case, assert_same, check, floats, ints
 
 R = tf.raw_ops
 NAN, INF = np.nan, np.inf
@@ -20,7 +21,6 @@ CASES = [
     Case(R.Softmax, logits=SPECIAL.astype(np.float64)),
     Case(R.Softmax, logits=floats(2, 5, dtype=ml_dtypes.bfloat16)),
     Case(R.Softmax, logits=floats(2, 0)),
-    Case(R.Softmax, logits=np.float32([[0] + [-3] * 250_000])),
     Case(R.LogSoftmax, logits=np.float32([[0] + [-3] * 250_000])),
     Case(R.LogSoftmax, logits=floats(2, 3, 40)),
     Case(R.LogSoftmax, logits=SPECIAL),
@@ -45,6 +45,15 @@ FLOATS = st.sampled_from([np.float32, np.float64])
 @pytest.mark.parametrize("case", CASES, ids=repr)
 def test_case(case):
     check(case)
+
+
+def test_a_long_row_still_sums_to_one():
+    """The exact value is the oracle here: with oneDNN, TensorFlow's own sum drifts."""
+    logits = np.float32([[0] + [-3] * 250_000])
+    exact = np.exp(logits.astype(np.float64))
+    with bridged():
+        assert_same([function(tf.nn.softmax)(logits)], [np.float32(exact / exact.sum())])
+        assert_offloaded()
 
 
 @given(hnp.array_shapes(min_side=0, max_side=20), FLOATS, st.sampled_from([1, 30, 1000]), st.booleans())

@@ -3,14 +3,18 @@
 import zlib
 
 import numpy as np
-import onnxruntime
 import tensorflow as tf
 from tensorflow.python.framework import op_def_library
 
-from tfbridge.translators import Argument, Invalid, Subgraph, Target, Unsupported, nodes, translate
+import tfbridge
+from tfbridge import backends
+from tfbridge.native.ort import OrtError
+from tfbridge.passes.graph import computes
+from tfbridge.translators import Argument, Invalid, Subgraph, Unsupported, nodes, translate
 from tfbridge.translators.dtypes import BFLOAT16, PARTS
 from tfbridge.translators.subgraph import input_name
-from tfbridge.translators.target import UNSAFE_OPTIMIZERS
+
+from .bridge import bridged, cluster_reasons, declined
 
 RTOL = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "complex64": 2e-5, "float64": 1e-11, "complex128": 1e-11}
 RAW_OPS = {op: name for name, op in vars(tf.raw_ops).items() if callable(op)}
@@ -83,9 +87,9 @@ class Case:
         if hasattr(tf.raw_ops, self.op):
             result = getattr(tf.raw_ops, self.op)(name="tested", **arguments)
         else:
-            optional = {
-                a.name: None for a in nodes.op_def(self.op).attr if a.HasField("default_value") and a.type != "type"
-            }
+            definition = nodes.op_def(self.op)
+            inferred = {name for arg in definition.input_arg for name in (arg.number_attr, arg.type_attr)}
+            optional = {a.name: None for a in definition.attr if a.HasField("default_value") and a.name not in inferred}
             result = op_def_library.apply_op(self.op, name="tested", **{**optional, **arguments})
         result = tf.nest.flatten(result)
         return result if self.compared is None else [result[index] for index in self.compared]
@@ -108,91 +112,102 @@ def assert_same(actual, expected, sums=0.0):
             np.testing.assert_array_equal(got, want)
 
 
-def _session(model):
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    return onnxruntime.InferenceSession(model, options, disabled_optimizers=set(UNSAFE_OPTIMIZERS), enable_fallback=0)
+CPU = backends.resolve("cpu")[0]
+TARGET = CPU.target
 
 
-def _loads(model):
+def _session_config():
+    """The plugin alone: TensorFlow's own optimizers could rewrite the node under test."""
+    config = tf.compat.v1.ConfigProto()
+    rewriter = config.graph_options.rewrite_options
+    for field in rewriter.DESCRIPTOR.fields:
+        if field.enum_type and field.enum_type.name == "Toggle" and field.name != "use_plugin_optimizers":
+            setattr(rewriter, field.name, rewriter.OFF)
+    rewriter.disable_model_pruning, rewriter.min_graph_nodes = True, -1
+    config.graph_options.optimizer_options.opt_level = config.graph_options.optimizer_options.L0
+    return config
+
+
+CONFIG = _session_config()
+
+
+def _build(case, shapes):
+    """The case's graph, its inputs and its outputs."""
+    with tf.Graph().as_default() as graph:
+        inputs = [
+            tf.compat.v1.placeholder(x.dtype, x.shape if shapes else None, input_name(index))
+            for index, x in enumerate(case.feeds)
+        ]
+        outputs = case.apply(*inputs)
+        if not computes(outputs[0].op.node_def):  # On its own it would be no cluster.
+            outputs = [tf.raw_ops.Snapshot(input=output) for output in outputs]
+    return graph, inputs, outputs
+
+
+def _run(graph, inputs, outputs, feeds):
+    """The results, or the error."""
     try:
-        _session(model)
-    except Exception as error:
-        if not any(text in str(error) for text in ("NOT_IMPLEMENTED", "Type Error", "Could not find")):
-            raise
-        return False
-    return True
+        with tf.compat.v1.Session(graph=graph, config=CONFIG) as session:
+            return session.run(outputs, dict(zip(inputs, feeds)))
+    except tf.errors.OpError as error:
+        return error
 
 
-TARGET = Target("cpu", _loads)
-
-
-def _direct(subgraph, feeds, symbolic):
+def _run_symbolic(graph, inputs, outputs, feeds):
+    """The results of a translation in which every size and integer operand is symbolic."""
+    body = [node for node in graph.as_graph_def().node if node.op != "Placeholder"]
+    ports = [(nodes.port(output.name), output.dtype.as_datatype_enum) for output in outputs]
+    subgraph = Subgraph.build([each.dtype.as_datatype_enum for each in inputs], body, ports)
     arguments = [
-        Argument(
-            x.dtype,
-            x.shape,
-            x,
-            changing_axes=frozenset(range(x.ndim if symbolic else 0)),
-            changing_elements=frozenset(range(x.size if symbolic else 0)),
-        )
+        Argument(x.dtype, x.shape, x, False, frozenset(range(x.ndim)), frozenset(range(min(x.size, 4096))))
         for x in feeds
     ]
     translation = translate(subgraph, arguments, TARGET)
-    session = _session(translation.model.standalone().SerializeToString())
-
-    def value(x):
-        x = np.array(np.stack([x.real, x.imag], -1) if x.dtype in PARTS else x, order="C")
-        if x.dtype == BFLOAT16:
-            return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(x.view(np.uint16), 16)
-        return onnxruntime.OrtValue.ortvalue_from_numpy(x)
-
-    import ctypes
-
+    session = CPU.open(translation.model, 1)
+    real = [np.stack([x.real, x.imag], -1) if x.dtype in PARTS else x for x in feeds]
+    names = [info.name for info in translation.model.proto.graph.output]
     try:
-        results = session.run_with_ort_values(None, {input_name(i): value(feeds[i]) for i in translation.feeds})
-    except Exception as error:
+        results = session.run({input_name(index): real[index] for index in translation.feeds}, names)
+    except OrtError as error:
         raise Invalid(f"run failed: {error}") from error
-    if translation.guarded and results.pop().numpy():
+    if translation.guarded and results.pop():
         raise Invalid("guard failed")
-    arrays = []
-    for result, node, shape in zip(results, subgraph.outputs, translation.output_shapes):
-        dtype = np.dtype(tf.as_dtype(node.attr["T"].type).as_numpy_dtype)
-        real = result.shape()[:-1] if dtype in PARTS else result.shape()
-        size = int(np.prod(real)) * dtype.itemsize
-        arrays.append(np.frombuffer(ctypes.string_at(result.data_ptr(), size) if size else b"", dtype).reshape(real))
-        hints = [getattr(size, "hint", size) for size in shape]
-        assert len(hints) == len(real) and all(h in (None, s) for h, s in zip(hints, real)), (
-            f"declared {shape}, got {real}"
-        )
-    return arrays
+    results = [r.view(t.dtype.as_numpy_dtype)[..., 0] if t.dtype.is_complex else r for r, t in zip(results, outputs)]
+    for result, shape in zip(results, translation.output_shapes):
+        declared = [getattr(size, "hint", size) for size in shape]
+        assert tf.TensorShape(declared).is_compatible_with(result.shape), f"declared {shape}, got {result.shape}"
+    return results
 
 
 def check(case):
-    """TensorFlow's values or error, from ONNX Runtime, with fixed sizes and with symbolic ones."""
-    feeds = case.feeds
-    with tf.Graph().as_default() as graph:
-        holders = [tf.compat.v1.placeholder(x.dtype, None, input_name(i)) for i, x in enumerate(feeds)]
-        outputs = case.apply(*holders)
-    config = tf.compat.v1.ConfigProto()
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    """TensorFlow's values or error: through the bridge, and again from a translation with symbolic sizes."""
+    feeds, shapeless = case.feeds, _build(case, shapes=False)
+    expected = _run(*shapeless, feeds)
+    raises = isinstance(expected, Exception)
     try:
-        with tf.compat.v1.Session(graph=graph, config=config) as session:
-            expected = session.run(outputs, dict(zip(holders, feeds)))
-    except tf.errors.OpError as error:
-        expected = error
-    body = [node for node in graph.as_graph_def().node if node.op != "Placeholder"]
-    ports = [(nodes.port(t.name), t.dtype.as_datatype_enum) for t in outputs]
-    subgraph = Subgraph.build([h.dtype.as_datatype_enum for h in holders], body, ports)
-    for symbolic in (False, True):
-        try:
-            actual = _direct(subgraph, feeds, symbolic)
-        except Unsupported as error:
-            if case.declined:
-                assert case.declined in str(error)
-            elif not isinstance(expected, Exception) and case.guarded is False:
-                raise
-            continue
-        assert not case.declined and not case.guarded, "ONNX Runtime answered"
-        assert not isinstance(expected, Exception), f"TensorFlow raises {expected.message}"
+        shaped = shapeless if raises else _build(case, shapes=True)
+    except ValueError:  # TensorFlow's shape function is stricter than its kernel.
+        shaped = shapeless
+
+    with bridged():
+        actual = _run(*shaped, feeds)
+        stats, reasons = tfbridge.stats(), [reason for *_, reason in declined()] + cluster_reasons()
+    if raises:
+        assert type(actual) is type(expected) and "tfbridge:" not in actual.message, (actual, expected.message)
+    else:
+        assert not isinstance(actual, Exception), actual.message
+        assert_same(actual, expected, case.sums)
+    offloaded = not reasons and stats.backend_runs > 0 and stats.tensorflow_runs == 0
+    if case.declined:  # A graph that TensorFlow cannot place never reaches the plugin.
+        assert any(case.declined in reason for reason in reasons) or (raises and not stats.graphs), reasons
+    elif not raises and case.guarded is not None:
+        assert offloaded != case.guarded, (reasons, stats)
+
+    try:
+        actual = _run_symbolic(*shapeless, feeds)
+    except Unsupported:
+        if offloaded and case.guarded is False:
+            raise
+    else:
+        assert not raises, f"TensorFlow raises {expected.message}"
         assert_same(actual, expected, case.sums)

@@ -7,28 +7,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import strategies as st
-from tensorflow.python.framework import op_def_library
 
-from tfbridge.translators import nodes
-
-from .cases import Case, floats
-
-
-class ListCase(Case):
-    """A case for a fused op with a list input whose length attribute has a default. TensorFlow must infer that."""
-
-    def apply(self, *tensors):
-        remaining = iter(tensors)
-        arguments = tf.nest.map_structure(lambda x: next(remaining) if isinstance(x, np.ndarray) else x, self.arguments)
-        definition = nodes.op_def(self.op)
-        lengths = {argument.number_attr for argument in definition.input_arg}
-        optional = {a.name: None for a in definition.attr if a.HasField("default_value") and a.name not in lengths}
-        outputs = tf.nest.flatten(op_def_library.apply_op(self.op, name="tested", **{**optional, **arguments}))
-        return outputs if self.compared is None else [outputs[index] for index in self.compared]
+from .cases import floats
 
 
 @cache
-def _onednn():
+def onednn():
     try:
         tf.raw_ops.Conv2D(
             input=floats(1, 1, 1, 1), filter=floats(1, 1, 1, 1), strides=[1] * 4, padding="SAME", data_format="NCHW"
@@ -39,7 +23,7 @@ def _onednn():
 
 
 def skip_without_onednn():
-    if not _onednn():
+    if not onednn():
         pytest.skip("TensorFlow has this kernel only with TF_ENABLE_ONEDNN_OPTS=1")
 
 

@@ -1,7 +1,6 @@
 """Sums, products, powers, extremes and biases."""
 
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -33,12 +32,6 @@ def sub(b: Builder, x: Value, y: Value) -> Value:
 def add_n(b: Builder, xs: list[Value]) -> Value:
     require_same_shape(*xs)
     return partwise(b, lambda *terms: reduce(b.Add, terms), *xs)
-
-
-@translates("AccumulateNV2")
-def accumulate_n(b: Builder, xs: list[Value], *, shape: Any) -> Value:
-    del shape  # Only for shape inference.
-    return add_n(b, xs)
 
 
 @translates("Mul")

@@ -22,13 +22,6 @@ def _first(b: Builder, x: Value, k: Dim, largest: bool) -> list[Value]:
     return b.ops("TopK", x, b.dims([k]), outputs=[(shape, x.dtype), (shape, INT64)], largest=int(largest))
 
 
-@translates("TopK")
-def top_k(b: Builder, x: Value, *, k: int, sorted: bool) -> list[Value]:
-    del sorted  # Otherwise any order will do.
-    values, indices = _first(b, x, k, largest=True)
-    return [values, b.cast(indices, INT32)]
-
-
 @translates("TopKV2")
 def top_k_v2(b: Builder, x: Value, k: Static, *, sorted: bool, index_type: np.dtype) -> list[Value]:
     del sorted

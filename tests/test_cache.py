@@ -1,0 +1,81 @@
+"""The compile cache."""
+
+import os
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfbridge
+from support.bridge import assert_close, assert_offloaded, bridged, function, run_script
+from support.cases import floats
+from tfbridge.runtime import cache
+
+X = floats(2, 400)
+
+
+def compilations(folder, seed=0, x=X, activation=tf.tanh, **settings):
+    w = tf.Variable(floats(400, 400, seed=seed) / 20)
+    with bridged(cache_dir=folder, **settings):
+        assert_close(function(lambda x: activation(x @ w))(x), activation(x @ w))
+        assert_offloaded()
+        return tfbridge.stats().compilations
+
+
+def test_a_second_process_compiles_nothing(tmp_path):
+    source = """
+        import keras, numpy as np, tfbridge
+        from keras import layers
+        tfbridge.enable(policy="strict")
+        keras.utils.set_random_seed(0)
+        body = [layers.Conv1D(32, 3), layers.BatchNormalization(), layers.LSTM(16), layers.Dense(2)]
+        result = keras.Sequential([keras.Input((8, 16)), *body]).predict(np.ones((5, 8, 16)), batch_size=3, verbose=0)
+        print(tfbridge.stats().compilations, tfbridge.stats().backend_runs, result.tolist())
+    """
+    env = {"TFBRIDGE_CACHE_DIR": f"{tmp_path}/my cache/"}
+    first, second = (run_script(source, env=env).stdout.split(maxsplit=2) for _ in range(2))
+    assert int(first[0]) > 0 and int(second[0]) == 0
+    assert int(first[1]) > 0 and first[1:] == second[1:]
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"x": X[:1]}, {"activation": tf.sin}, {"threads": 1}], ids=str)
+def test_the_key_covers_weights_shapes_graph_and_settings(tmp_path, change):
+    assert [compilations(tmp_path), compilations(tmp_path), compilations(tmp_path, **change)] == [1, 0, 1]
+
+
+def test_the_key_covers_the_environment(tmp_path, monkeypatch):
+    compilations(tmp_path)
+    assert tf.__version__ in cache._environment()
+    monkeypatch.setattr(cache, "_environment", lambda: ["another processor"])
+    assert compilations(tmp_path) == 1
+
+
+def flip_a_weight(content):
+    return content[:300_000] + bytes([content[300_000] ^ 1]) + content[300_001:]
+
+
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda content: content[:-100], flip_a_weight])
+def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
+    compilations(tmp_path)
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [compilations(tmp_path), compilations(tmp_path)] == [1, 0]
+
+
+def test_an_entry_under_another_name_is_not_used(tmp_path):
+    compilations(tmp_path)
+    (first,) = tmp_path.iterdir()
+    compilations(tmp_path, seed=1)
+    (second,) = set(tmp_path.iterdir()) - {first}
+    first.replace(second)
+    assert compilations(tmp_path, seed=1) == 1
+
+
+def test_the_size_is_capped_and_other_files_are_left_alone(tmp_path):
+    notes, abandoned = tmp_path / "notes.tfbridge", tmp_path / f"{'0' * 64}x.partial"
+    notes.write_bytes(np.zeros(2 << 20, np.uint8))
+    abandoned.mkdir()
+    os.utime(abandoned, (0, 0))
+    # Each entry takes 0.6 MB. Reading the first makes the second the least recently used.
+    assert [compilations(tmp_path, seed, cache_size_mb=2) for seed in (0, 1, 2, 0, 3, 0, 1)] == [1, 1, 1, 0, 1, 0, 1]
+    assert notes.exists() and len(list(tmp_path.iterdir())) == 4

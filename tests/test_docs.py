@@ -1,0 +1,25 @@
+"""The docs are in step with the code."""
+
+import re
+import runpy
+from pathlib import Path
+
+import tfbridge
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_generated_pages_are_current():
+    for path, write in runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"].items():
+        assert path.read_text() == write(), f"{path.name} is stale: run `make docs`"
+
+
+def test_every_public_name_and_counter_is_documented():
+    text = (ROOT / "docs/api.md").read_text()
+    assert [name for name in (*tfbridge.__all__, *vars(tfbridge.Stats())) if f"`{name}" not in text] == []
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
