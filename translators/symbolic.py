@@ -41,6 +41,7 @@ class Scope:
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
         self.conditions: dict[tuple[str, Symbolic], str] = {}  # (relation to 0, expression) -> node that asked.
+        self.preferences: set[tuple[str, Symbolic]] = set()  # Conditions that only `is_short` has asked for.
         self.node = ""
         self._numbers: dict[tuple[str, Any, Any], int] = {}
 
@@ -50,7 +51,7 @@ class Scope:
             self.atoms.append(Atom(kind, (first, second), hint, minimum))
         return Symbolic(self, {(number,): 1})
 
-    def decide(self, relation: str, size: Dim) -> bool:
+    def decide(self, relation: str, size: Dim, needed: bool = True) -> bool:
         """Whether `size relation 0` holds in this call. The answer becomes a condition unless it always holds."""
         if isinstance(size, int):
             return bool(_RELATIONS[relation](size, 0))
@@ -65,6 +66,10 @@ class Scope:
         if not holds:
             relation, size = {"==": ("!=", size), "!=": ("==", size), ">=": (">=", -size - 1)}[relation]
         assert isinstance(size, Symbolic)
+        if needed:
+            self.preferences.discard((relation, size))
+        elif (relation, size) not in self.conditions:
+            self.preferences.add((relation, size))
         self.conditions.setdefault((relation, size), self.node)
         return holds
 
@@ -215,6 +220,11 @@ def maximum(left: Dim, right: Dim) -> Dim:
         if _never_negative(right - left)
         else _apply("max", left, right)
     )
+
+
+def is_short(size: Dim, limit: int) -> bool:
+    """`size <= limit`, to choose between forms that differ in rounding or speed alone. An export may keep either."""
+    return size.scope.decide(">=", limit - size, needed=False) if isinstance(size, Symbolic) else size <= limit
 
 
 def ceil_div(size: Dim, divisor: Dim) -> Dim:

@@ -13,7 +13,7 @@ from ..dtypes import BOOL, INT64, PARTS, UINT8, UINT64
 from ..errors import Unsupported, require
 from ..ir import Static, Value
 from ..registry import translates
-from ..symbolic import Dim, ceil_div, hint, product, same
+from ..symbolic import Dim, ceil_div, hint, is_short, product, same
 from .shape_operands import limit_rank, scalar
 
 #: ORT adds terms one after another, so its error grows with their number. Longer sums are done in stages.
@@ -25,14 +25,14 @@ def sum_over(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False) 
     """A sum as TensorFlow computes it. `axes` are distinct and counted from the front."""
     if x.dtype in PARTS:
         return b.as_complex(sum_over(b, b.as_pairs(x), axes, keepdims))
-    if not axes or x.empty or b.foldable(x) or (x.dtype.kind == "f" and _count(x, axes) <= LONG_SUM):
+    if not axes or x.empty or b.foldable(x) or (x.dtype.kind == "f" and is_short(_count(x, axes), LONG_SUM)):
         return b.reduce("Sum", x, axes, keepdims)
     shape = _reduced_shape(x, axes, keepdims)
     if x.dtype.kind != "f":
         rows = _as_rows(b, x, axes)
         return b.reshape(b.matmul(rows, b.full([rows.shape[1], 1], 1, x.dtype)), shape)
     for axis in sorted(axes, key=lambda axis: -hint(x.shape[axis])):
-        while x.shape[axis] > 2 * _BLOCK:
+        while not is_short(x.shape[axis], 2 * _BLOCK):
             x = _sum_blocks(b, x, axis)
         x = x if same(x.shape[axis], 1) else b.reduce("Sum", x, [axis], keepdims=True)
     return b.reshape(x, shape)
@@ -43,7 +43,7 @@ def mean_over(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False)
     if x.dtype in PARTS:
         return b.as_complex(mean_over(b, b.as_pairs(x), axes, keepdims))
     count = _count(x, axes)
-    if not axes or x.empty or (x.dtype.kind == "f" and count <= LONG_SUM):
+    if not axes or x.empty or (x.dtype.kind == "f" and is_short(count, LONG_SUM)):
         return b.reduce("Mean", x, axes, keepdims)
     wide = x if x.dtype.kind == "f" or x.dtype == UINT64 else b.cast(x, INT64)
     return b.cast(sum_over(b, wide, axes, keepdims) / count, x.dtype)

@@ -6,6 +6,7 @@ from ..elementwise import broadcast
 from ..errors import require
 from ..ir import Value
 from ..registry import translates
+from ..symbolic import is_short
 from .indexing import checked
 from .reductions import LONG_SUM, sum_over
 
@@ -16,14 +17,14 @@ def softmax(b: Builder, logits: Value) -> Value:
     last = logits.rank - 1
     shares = b.op("Softmax", logits, shape=logits.shape, axis=last)
     # Over a long row ORT's denominator drifts, by the same factor for every share.
-    return shares / sum_over(b, shares, [last], keepdims=True) if logits.shape[last] > LONG_SUM else shares
+    return shares if is_short(logits.shape[last], LONG_SUM) else shares / sum_over(b, shares, [last], keepdims=True)
 
 
 @translates("LogSoftmax")
 def log_softmax(b: Builder, logits: Value) -> Value:
     require(logits.rank >= 1, "needs rank 1 or more, got a scalar")
     last = logits.rank - 1
-    if logits.dtype != FLOAT64 and logits.shape[last] <= LONG_SUM:
+    if logits.dtype != FLOAT64 and is_short(logits.shape[last], LONG_SUM):
         return b.op("LogSoftmax", logits, shape=logits.shape, axis=last)
     # ORT's kernel drifts over a long row, and in float64 gives finite numbers for the rest of a row that has a NaN.
     shifted = logits - b.reduce("Max", logits, [last], keepdims=True)
