@@ -1,40 +1,21 @@
 """Run unchanged TensorFlow programs faster in ONNX Runtime. Importing this changes nothing: call `enable()`."""
 
-from . import linalg, numeric
-from .api import (
-    disable,
-    disabled,
-    enable,
-    get_backend,
-    get_disabled_ops,
-    is_enabled,
-    list_backends,
-    set_backend,
-    set_disabled_ops,
-    supported_ops,
-    warm_up,
-)
-from .counters import Stats, reset_stats, stats
-from .logs import BridgeWarning
-from .tensor import Tensor
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "BridgeWarning",
-    "Stats",
-    "Tensor",
-    "disable",
-    "disabled",
-    "enable",
-    "get_backend",
-    "get_disabled_ops",
-    "is_enabled",
-    "linalg",
-    "list_backends",
-    "numeric",
-    "reset_stats",
-    "set_backend",
-    "set_disabled_ops",
-    "stats",
-    "supported_ops",
-    "warm_up",
-]
+if TYPE_CHECKING:
+    from .public import *  # noqa: F403
+else:
+    # The exports are in public.py, and load on first use: the command line starts without waiting for TensorFlow.
+
+    def __getattr__(name: str) -> Any:
+        if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
+            return importlib.import_module(f"{__name__}.{name}")
+        public = importlib.import_module(f"{__name__}.public")
+        if name != "__all__" and name not in public.__all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals().setdefault(name, getattr(public, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__getattr__("__all__")})

@@ -34,12 +34,25 @@ class Stats:
 
 _lock = threading.RLock()
 _counts: dict[str, float] = collections.defaultdict(float)
+_this_thread = threading.local()
 
 
 def add(**amounts: float) -> None:
+    if getattr(_this_thread, "uncounted", False):
+        return
     with _lock:
         for name, amount in amounts.items():
             _counts[name] += amount
+
+
+@contextmanager
+def uncounted() -> Iterator[None]:
+    """What this thread does in the block is not the program's work."""
+    _this_thread.uncounted = True
+    try:
+        yield
+    finally:
+        _this_thread.uncounted = False
 
 
 @contextmanager

@@ -4,13 +4,17 @@ import atexit
 import ctypes
 import importlib.util
 import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from . import counters, logs, private, rewriting
+from . import counters, private, rewriting
+from .diagnostics import bypass
 from .native import grappler, library, ort
 from .native.library import Event
 from .runtime import background, kernels, weights
@@ -22,12 +26,18 @@ OLDEST_TENSORFLOW = (2, 16)
 #: The settings for graphs that run for the first time. None while the bridge is off.
 _settings: Settings | None = None
 
+#: Takes a graph and the facts for its `Context`, and gives the graph to run.
+Hook = Callable[[GraphDef, dict[str, Any]], GraphDef]
+_hooks: dict[int, Hook] = {}  # By thread.
+_installing = threading.Lock()
+
 
 def switch(settings: Settings | None) -> None:
     """Turn the bridge on with these settings, or off."""
     global _settings
     if settings is not None:
-        install()
+        with _installing:
+            install()
     elif _settings is None:
         return
     _settings = settings
@@ -37,6 +47,20 @@ def switch(settings: Settings | None) -> None:
 
 def current() -> Settings | None:
     return _settings
+
+
+@contextmanager
+def intercepting(hook: Hook) -> Iterator[None]:
+    """Give this thread's next graph to `hook` in place of the passes, whether the bridge is on or off."""
+    with _installing:
+        install()
+    _hooks[threading.get_ident()] = hook
+    library.core().tfbridge_admit_thread(True)
+    try:
+        yield
+    finally:
+        library.core().tfbridge_admit_thread(False)
+        _hooks.pop(threading.get_ident(), None)
 
 
 @cache
@@ -61,6 +85,7 @@ def install() -> None:
     library.checked(core.tfbridge_register_kernel)
     library.checked(api.TF_LoadPluggableDeviceLibrary, bytes(library.PATH))
     atexit.register(_close)
+    os.register_at_fork(after_in_child=lambda: switch(None))  # The child has none of ORT's threads.
 
 
 def _fallback_config() -> Any:
@@ -91,33 +116,45 @@ def _other_plugins() -> list[str]:
 def _close() -> None:
     library.core().tfbridge_close_gate()
     background.close()
+    if _settings is not None:
+        bypass.check_at_exit()
 
 
 @library.Handler
 def _handle(event: int, payload: int) -> int:
     """Runs on a helper thread while one of TensorFlow's waits. Nothing may escape from it."""
-    try:
-        with background.no_collection():
-            if event == Event.OPTIMIZE:
-                return _optimize(library.Optimization.from_address(payload))
-            return kernels.handle(Event(event), library.Call.from_address(payload))
-    except Exception as error:
-        logs.debug.debug("unexpected failure", exc_info=True)
-        logs.warn_once(f"{error!r}; TensorFlow runs that part instead", key=type(error).__name__)
-        return 0
+    with background.no_collection(), background.contained():
+        if event == Event.OPTIMIZE:
+            return _optimize(library.Optimization.from_address(payload))
+        return kernels.handle(Event(event), library.Call.from_address(payload))
+    return 0
 
 
 def _optimize(request: Any) -> int:
     settings = _settings
+    if hook := _hooks.pop(request.caller, None):
+        graph = GraphDef.FromString(library.contents(request.graph.contents))
+        with _facts(request) as facts:
+            return _answer(request, hook(graph, facts))
     if settings is None or private.keeps_optimized_graph(request.caller):
         return 0
     kernels.reap()
+    graph = GraphDef.FromString(library.contents(request.graph.contents))
+    if not rewriting.is_new(graph):
+        return 0
     with counters.timed("rewrite_ms"):
-        graph = GraphDef.FromString(library.contents(request.graph.contents))
-        if not rewriting.is_new(graph):
-            return 0
         weights.notice(graph)
-        with grappler.inferred_shapes(request.item) as shapes:
-            context = rewriting.make_context(settings, preserved=grappler.preserved_nodes(request.item), shapes=shapes)
-            result = rewriting.rewrite(graph, context, settings).SerializeToString()
+        bypass.notice(graph)
+        with _facts(request) as facts:
+            return _answer(request, rewriting.rewrite(graph, rewriting.make_context(settings, **facts), settings))
+
+
+@contextmanager
+def _facts(request: Any) -> Iterator[dict[str, Any]]:
+    with grappler.inferred_shapes(request.item) as shapes:
+        yield {"preserved": grappler.preserved_nodes(request.item), "shapes": shapes}
+
+
+def _answer(request: Any, graph: GraphDef) -> int:
+    result = graph.SerializeToString()
     return int(library.core().tfbridge_fill_buffer(request.result, result, len(result)))

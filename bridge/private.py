@@ -56,6 +56,11 @@ def leaf_paths(structure: Any) -> list[tuple[tuple[Any, ...], Any]]:
     return list(nest.flatten_with_tuple_paths(structure, expand_composites=True))
 
 
+def default_values(function: Any) -> Mapping[str, Any]:
+    """Those of a `tf.function`'s parameters, by name."""
+    return dict(function.function_spec.default_values or {})
+
+
 def flat_inputs(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """The tensors that a concrete function's graph takes for these arguments, less those that it captures."""
     bound = function_type_utils.canonicalize_function_inputs(tuple(args), dict(kwargs), function.function_type)
@@ -65,11 +70,11 @@ def flat_inputs(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 @contextmanager
 def registered(definition: Any) -> Iterator[None]:
     """Makes a `FunctionDef` callable by its name."""
-    context.add_function_def(definition)
+    context.context().add_function_def(definition)
     try:
         yield
     finally:
-        context.remove_function(definition.signature.name)
+        context.context().remove_function(definition.signature.name)
 
 
 def call_function(name: str, inputs: Sequence[Any], output_count: int) -> list[Any]:
@@ -85,9 +90,10 @@ def call_function(name: str, inputs: Sequence[Any], output_count: int) -> list[A
 
 def variable_value(handle: Any) -> Any:
     """The value behind a resource handle, or None if that is no variable."""
-    for described in resource_variable_ops.get_eager_safe_handle_data(handle).shape_and_type[:1]:
-        try:
-            return tf.raw_ops.ReadVariableOp(resource=handle, dtype=described.dtype)
-        except tf.errors.OpError:
-            break
-    return None
+    data = resource_variable_ops.get_eager_safe_handle_data(handle)
+    if data is None or not data.shape_and_type:
+        return None
+    try:
+        return tf.raw_ops.ReadVariableOp(resource=handle, dtype=data.shape_and_type[0].dtype)
+    except tf.errors.OpError:
+        return None

@@ -21,6 +21,7 @@ struct Python {
 } python;
 
 std::atomic<int> working{0};
+thread_local bool admitted = false;  // This thread may enter Python even while the bridge is off.
 std::atomic<int> abandoned{0};  // Helper threads still waiting for a GIL that their caller gave up on.
 
 struct Visit {
@@ -51,7 +52,7 @@ void Help(const std::shared_ptr<Visit>& visit, Event event, void* payload) {
 
 }  // namespace
 
-Work::Work() : allowed((++working, enabled.load())) {}
+Work::Work() : allowed((++working, enabled.load() || admitted)) {}
 Work::~Work() { --working; }
 
 int EnterPython(Event event, void* payload) {
@@ -83,6 +84,8 @@ TFBRIDGE_EXPORT void tfbridge_open_gate(int (*handle)(int, void*), int (*holds_g
 }
 
 TFBRIDGE_EXPORT void tfbridge_set_enabled(int on) { enabled = on; }
+
+TFBRIDGE_EXPORT void tfbridge_admit_thread(int on) { admitted = on; }
 
 // Called at exit, without the GIL.
 TFBRIDGE_EXPORT void tfbridge_close_gate() {

@@ -176,7 +176,7 @@ class Session:
         inputs, outputs = (c_void_p * len(feeds))(), (c_void_p * len(names))()
         try:
             for index, array in enumerate(arrays):
-                inputs[index] = _wrap(array)
+                inputs[index] = wrap(array)
             fed, fetched = (library.array(c_char_p, map(str.encode, each)) for each in (feeds, names))
             call(
                 "Run",
@@ -201,7 +201,7 @@ def _host_memory() -> c_void_p:
     return create("CreateCpuMemoryInfo", 0, 0)
 
 
-def _wrap(array: np.ndarray) -> c_void_p:
+def wrap(array: np.ndarray) -> c_void_p:
     data, shape = (c_void_p(array.ctypes.data), c_size_t(array.nbytes)), library.array(c_int64, array.shape)
     return create(
         "CreateTensorWithDataAsOrtValue", _host_memory(), *data, shape, c_size_t(array.ndim), ONNX_TYPES[array.dtype]

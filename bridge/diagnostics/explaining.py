@@ -1,0 +1,45 @@
+"""`explain` and `report`."""
+
+from typing import Any
+
+from .. import api, records, rewriting
+from ..passes import Context
+from ..passes.graph import XLA_REASON
+from ..runtime import kernels
+from ..settings import Settings
+from ..translators.nodes import GraphDef
+from . import bypass, capture
+from .reports import Report, summarize
+from .tracing import Trace, trace
+
+
+def explain(fn: Any, /, *args: Any, **settings: object) -> Report:
+    """Say which of a function's nodes the bridge offloads, and why it leaves each of the others. Nothing runs.
+
+    Args:
+        fn: A function, a `tf.function`, a concrete function or SavedModel signature, or a Keras model.
+        *args: Its arguments. A `tf.TensorSpec` may stand for a tensor.
+        **settings: Those of `enable`, on top of the ones in force.
+    """
+    wanted, traced = api.effective_settings(**settings), trace(fn, args)
+
+    def look(graph: GraphDef, context: Context) -> Report:
+        rewritten(traced, graph, context, wanted)
+        return summarize([rewriting.describe(graph, context, wanted)])
+
+    bypass.check_optimizer()
+    return capture.inspect(traced, wanted, look)
+
+
+def report() -> Report:
+    """Say what the bridge has done with each graph of this process, and how each cluster has run."""
+    if records.graphs:
+        kernels.reap()
+    return summarize(list(records.graphs), activity=True)
+
+
+def rewritten(traced: Trace, graph: GraphDef, context: Context, settings: Settings) -> GraphDef:
+    """The graph that would run under the bridge. `context` then describes it."""
+    if capture.uses_xla(traced):
+        return rewriting.left_alone(graph, context, XLA_REASON)
+    return rewriting.transform(graph, context, settings, lambda *stage: None)

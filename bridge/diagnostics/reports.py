@@ -1,0 +1,235 @@
+"""The reports of `explain` and `report`, as data, text, HTML and JSON."""
+
+import collections
+import dataclasses
+import html
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tabulate import tabulate
+
+from .. import counters
+from ..passes.context import Edge
+from ..records import ClusterRecord, GraphRecord
+
+_LISTED = 4  # Items in one cell of a table. The data has them all.
+
+
+class Table(NamedTuple):
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+class Printable:
+    """A dataclass that shows itself as a headline and tables."""
+
+    def headline(self) -> str:
+        raise NotImplementedError
+
+    def tables(self) -> list[Table]:
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain lists, dicts, strings and numbers. A number that JSON lacks, such as infinity, is None."""
+        return dataclasses.asdict(self, dict_factory=lambda items: {k: _plain(v) for k, v in items})  # type: ignore[call-overload]
+
+    def to_json(self, indent: int | None = 2) -> str:
+        return json.dumps(self.to_dict(), indent=indent)
+
+    def __str__(self) -> str:
+        return "\n\n".join([self.headline(), *(f"{title}\n{body}" for title, body in self._drawn("simple"))])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        tables = (f"<h4>{html.escape(title)}</h4>{body}" for title, body in self._drawn("html"))
+        return f'<div style="white-space: pre-line"><p>{html.escape(self.headline())}</p>{"".join(tables)}</div>'
+
+    def _drawn(self, style: str) -> list[tuple[str, str]]:
+        return [
+            (table.title, str(tabulate(table.rows, table.headers, style, disable_numparse=True)))
+            for table in self.tables()
+            if table.rows
+        ]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...] | None  # None stands for a size, or a rank, that only a call can tell.
+    kind: str  # "tensor", "constant" or "variable".
+
+    def __str__(self) -> str:
+        sizes = ["..."] if self.shape is None else ["?" if size is None else str(size) for size in self.shape]
+        return f"{self.dtype}[{','.join(sizes)}]"
+
+
+@dataclass(frozen=True)
+class DeclinedNode:
+    name: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class ClusterInfo:
+    name: str
+    backend: str
+    nodes: list[str]  # Its computing nodes.
+    ops: list[str]  # The op of each.
+    assignments: list[str]
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+
+
+@dataclass(frozen=True)
+class ClusterActivity(ClusterInfo):
+    """A cluster that the process has, with what it has done."""
+
+    graph: int
+    engine: str
+    precision: str
+    reason: str | None
+    calls: int
+    backend_runs: int
+    tensorflow_runs: int
+    backend_ms: float
+    tensorflow_ms: float
+    compilations: int
+    compile_ms: float
+    copies_to_backend: int
+    copies_to_tensorflow: int
+    bytes_to_backend: int
+    bytes_to_tensorflow: int
+    bytes_held: int
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Printable):
+    """Which computing nodes are in clusters, and why each of the others stays in TensorFlow."""
+
+    graphs: int
+    nodes_seen: int
+    nodes_offloaded: int
+    clusters: list[Any]  # `ClusterInfo` from `explain`, and `ClusterActivity` from `report`.
+    declined: list[DeclinedNode]
+
+    def headline(self) -> str:
+        if not self.graphs:
+            return (
+                "The bridge has seen no graph. It sees those that first run after enable(), and no eager or XLA code."
+            )
+        where = counted(len(self.clusters), "cluster") + (f" of {self.graphs} graphs" if self.graphs > 1 else "")
+        return f"{self.nodes_offloaded} of {counted(self.nodes_seen, 'computing node')} offloaded, in {where}."
+
+    def tables(self) -> list[Table]:
+        active = [each for each in self.clusters if isinstance(each, ClusterActivity)]
+        activity = ["cluster", "engine", "backend calls", "TensorFlow calls", "compiled", "copies", "held", "reason"]
+        return [
+            Table("Clusters", ["cluster", "backend", "ops", "inputs", "outputs"], list(map(_layout, self.clusters))),
+            Table("Activity", activity, list(map(_activity, active))),
+            reasons_table("Left in TensorFlow", self.declined),
+        ]
+
+
+def summarize(graphs: Sequence[GraphRecord], activity: bool = False) -> Report:
+    clusters = [
+        ClusterActivity(**_facts(each), graph=graph.number, **_work(each)) if activity else ClusterInfo(**_facts(each))
+        for graph in graphs
+        for each in graph.clusters
+    ]
+    declined = [DeclinedNode(*node) for graph in graphs for node in graph.declined]
+    offloaded = sum(graph.nodes_offloaded for graph in graphs)
+    return Report(len(graphs), offloaded + len(declined), offloaded, clusters, declined)
+
+
+def reasons_table(title: str, nodes: Iterable[DeclinedNode]) -> Table:
+    """One row for each reason, the commonest first."""
+    groups = collections.defaultdict(list)
+    for node in nodes:
+        groups[node.reason].append(node)
+    rows = [
+        [len(group), reason, _tally(node.op for node in group), _some([node.name for node in group])]
+        for reason, group in sorted(groups.items(), key=lambda item: -len(item[1]))
+    ]
+    return Table(title, ["count", "reason", "ops", "nodes"], rows)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _facts(record: ClusterRecord) -> dict[str, Any]:
+    def info(edge: Edge) -> TensorInfo:
+        return TensorInfo(edge.name, tf.as_dtype(edge.dtype).name, edge.shape, edge.kind)
+
+    return {
+        "name": record.name,
+        "backend": record.backend,
+        "nodes": list(record.nodes),
+        "ops": list(record.nodes.values()),
+        "assignments": list(record.assignments),
+        "inputs": list(map(info, record.inputs)),
+        "outputs": list(map(info, record.outputs)),
+    }
+
+
+def _work(record: ClusterRecord) -> dict[str, Any]:
+    counts = record.past_counts.copy()
+    for kernel in record.kernels.copy():
+        counts.update(counters.native(kernel) or {})
+    known = {
+        **vars(record),
+        "calls": counts["backend_runs"] + counts["tensorflow_runs"],
+        "backend_ms": counts["backend_ns"] / 1e6,
+        "tensorflow_ms": counts["tensorflow_ns"] / 1e6,
+    }
+    return {name: known.get(name, counts[name]) for name in ClusterActivity.__annotations__ if name != "graph"}
+
+
+def _layout(cluster: ClusterInfo) -> list[object]:
+    fed = _some([str(each) for each in cluster.inputs if each.kind == "tensor"])
+    weights = collections.Counter(each.kind for each in cluster.inputs if each.kind != "tensor")
+    inputs = "\n".join([fed, *(counted(number, kind) for kind, number in weights.items())])
+    return [cluster.name, cluster.backend, _tally(cluster.ops), inputs, _some(list(map(str, cluster.outputs)))]
+
+
+def _activity(cluster: ClusterActivity) -> list[object]:
+    def calls(runs: int, milliseconds: float) -> str:
+        return f"{runs} x {milliseconds / runs:,.3f} ms" if runs else "0"
+
+    copies = cluster.copies_to_backend + cluster.copies_to_tensorflow
+    return [
+        cluster.name,
+        cluster.engine if cluster.precision == "exact" else f"{cluster.engine}, {cluster.precision}",
+        calls(cluster.backend_runs, cluster.backend_ms),
+        calls(cluster.tensorflow_runs, cluster.tensorflow_ms),
+        f"{cluster.compilations} in {cluster.compile_ms:,.0f} ms",
+        f"{copies} ({_size(cluster.bytes_to_backend + cluster.bytes_to_tensorflow)})" if copies else "0",
+        _size(cluster.bytes_held),
+        cluster.reason or "",
+    ]
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+def _tally(ops: Iterable[str]) -> str:
+    return _some([f"{number} {op}" for op, number in collections.Counter(ops).most_common()])
+
+
+def _some(items: Sequence[str]) -> str:
+    return "\n".join(items if len(items) <= _LISTED + 1 else [*items[:_LISTED], f"and {len(items) - _LISTED} more"])
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return list(value) if isinstance(value, tuple) else value

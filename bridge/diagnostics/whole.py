@@ -1,0 +1,133 @@
+"""A function as one pure subgraph with today's weights, for use without TensorFlow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..passes import PASSES, Context, mark
+from ..passes.graph import ASSIGNMENTS, Index, bare
+from ..passes.variables import Variables
+from ..settings import Settings
+from ..translators import Subgraph, Target, Unsupported, nodes
+from ..translators.dtypes import from_tensorflow
+from ..translators.nodes import GraphDef, NodeDef, Port
+from ..translators.subgraph import input_name
+from . import capture
+from .reports import DeclinedNode
+from .tracing import Parameter, Trace
+
+_NAMED = 12  # Nodes in an error's message.
+
+
+class NotOffloadable(ValueError, RuntimeError):
+    """A function cannot leave TensorFlow as a whole. `declined` lists the nodes that prevent it, where known."""
+
+    def __init__(self, message: str, declined: Sequence[DeclinedNode] = ()) -> None:
+        self.declined = list(declined)
+        # Control flow is many nodes with one cause, which must not crowd out the others.
+        ranked = sorted(declined, key=lambda node: node.reason == "is control flow")
+        lines = [f"  {node.name} ({node.op}): {node.reason}" for node in ranked[:_NAMED]]
+        more = [f"  and {len(declined) - _NAMED} more, listed in this error's `declined`"] * (len(declined) > _NAMED)
+        super().__init__("\n".join([message, *lines, *more]))
+
+
+@dataclass(frozen=True)
+class Whole:
+    """The subgraph's inputs are `parameters`, then `weights`."""
+
+    subgraph: Subgraph
+    parameters: list[Parameter]
+    examples: list[np.ndarray]  # A value of each parameter.
+    weights: list[np.ndarray]
+
+
+def extract(trace: Trace, settings: Settings, verb: str, target: Target | None = None) -> Whole:
+    """Raises `NotOffloadable`, which says that it cannot `verb` the function."""
+
+    def look(graph: GraphDef, context: Context) -> tuple[Index, dict[str, str]]:
+        context.options = replace(context.options, target=target or context.options.target)
+        for each in PASSES[: PASSES.index(mark) + 1]:
+            graph = each(graph, context)
+        return Index(graph, context), context.reasons
+
+    refusal = f"cannot {verb} {trace.name}"
+    index, reasons = capture.inspect(trace, settings, look, portable=True)
+    if obstacles := _obstacles(index, reasons):
+        raise NotOffloadable(f"{refusal}: these nodes need TensorFlow", obstacles)
+    if not trace.function.outputs:
+        raise NotOffloadable(f"{refusal}: it returns no tensor")
+    try:
+        return _Lifting(trace, index).whole()
+    except Unsupported as error:
+        raise NotOffloadable(f"{refusal}: {error}") from None
+
+
+def _obstacles(index: Index, reasons: dict[str, str]) -> list[DeclinedNode]:
+    return [
+        DeclinedNode(name, node.op, reasons.get(name, "assigns a variable"))
+        for name, node in index.nodes.items()
+        if (name in reasons and node.op != "ResourceGather") or node.op in ASSIGNMENTS
+    ]
+
+
+class _Lifting:
+    """Copies the nodes that the results need, with each variable's read replaced by its value."""
+
+    def __init__(self, trace: Trace, index: Index) -> None:
+        self._trace, self._index, self._variables = trace, index, Variables(index)
+        self._fed = [at for at in range(len(trace.parameters)) if trace.inputs[at].dtype != tf.resource]
+        self._values: dict[int, Any] = {at: trace.inputs[at] for at in self._fed}  # By position in `trace.inputs`.
+        self._positions = {at: position for position, at in enumerate(self._fed)}
+
+    def whole(self) -> Whole:
+        index = self._index
+        results = sorted((node for node in index.nodes.values() if node.op == "_Retval"), key=_position)
+        needed = {index.inputs[node.name][0][0] for node in results}
+        for name in reversed(index.order):
+            if name in needed:
+                skipped = index.nodes[name].op in ("ReadVariableOp", "ResourceGather")
+                needed.update(source for source, _ in index.inputs[name][skipped:])
+        body = [node for name in index.order if name in needed for node in self._lift(index.nodes[name])]
+        types = [value.dtype.as_datatype_enum for value in self._values.values()]
+        outputs = [(index.inputs[node.name][0], node.attr["T"].type) for node in results]
+        arrays = [np.array(value, from_tensorflow(dtype)) for value, dtype in zip(self._values.values(), types)]
+        parameters, count = [self._trace.parameters[at] for at in self._fed], len(self._fed)
+        return Whole(Subgraph.build(types, body, outputs), parameters, arrays[:count], arrays[count:])
+
+    def _lift(self, node: NodeDef) -> list[NodeDef]:
+        inputs = [nodes.port_name(*port) for port in self._index.inputs[node.name]]
+        if node.op == "_Arg":
+            return [_node(node.name, "Identity", [self._input((node.name, 0))], T=node.attr["T"])]
+        if node.op not in ("ReadVariableOp", "ResourceGather"):
+            return [bare(node, inputs)]
+        dtype = node.attr["dtype"]
+        value = self._input(self._variables.handle(node.name), dtype.type)
+        if node.op == "ReadVariableOp":
+            return [_node(node.name, "Identity", [value], T=dtype)]
+        batch, integer = nodes.attribute(node, "batch_dims"), nodes.AttrValue(type=tf.int32.as_datatype_enum)
+        position = nodes.AttrValue(tensor=tf.make_tensor_proto(batch.i, tf.int32))
+        axis = _node(f"{node.name}/tfbridge_axis", "Const", [], dtype=integer, value=position)
+        attrs = {"Tparams": dtype, "Tindices": node.attr["Tindices"], "Taxis": integer, "batch_dims": batch}
+        return [axis, _node(node.name, "GatherV2", [value, inputs[1], axis.name], **attrs)]
+
+    def _input(self, port: Port, read_as: int | None = None) -> str:
+        node = self._index.nodes[port[0]]
+        if node.op != "_Arg":
+            raise Unsupported(f"{node.name} ({node.op}) is a variable that the function neither takes nor captures")
+        at = _position(node)
+        if at not in self._values:
+            value = self._trace.inputs[at]
+            self._values[at] = tf.raw_ops.ReadVariableOp(resource=value, dtype=read_as) if read_as else value
+            self._positions[at] = len(self._positions)
+        return input_name(self._positions[at])
+
+
+def _position(node: NodeDef) -> int:
+    return node.attr["index"].i
+
+
+def _node(name: str, op: str, inputs: list[str], **attrs: Any) -> NodeDef:
+    return NodeDef(name=name, op=op, input=inputs, attr=attrs)

@@ -1,0 +1,55 @@
+"""The names that `tfbridge` exports."""
+
+from . import linalg, numeric
+from .api import (
+    disable,
+    disabled,
+    enable,
+    get_backend,
+    get_disabled_ops,
+    is_enabled,
+    list_backends,
+    set_backend,
+    set_disabled_ops,
+    supported_ops,
+    warm_up,
+)
+from .counters import Stats, reset_stats, stats
+from .diagnostics.explaining import explain, report
+from .diagnostics.exporting import export
+from .diagnostics.freezing import Frozen, freeze
+from .diagnostics.reports import Report
+from .diagnostics.verifying import Verification, verify
+from .diagnostics.whole import NotOffloadable
+from .logs import BridgeWarning
+from .tensor import Tensor
+
+__all__ = [
+    "BridgeWarning",
+    "Frozen",
+    "NotOffloadable",
+    "Report",
+    "Stats",
+    "Tensor",
+    "Verification",
+    "disable",
+    "disabled",
+    "enable",
+    "explain",
+    "export",
+    "freeze",
+    "get_backend",
+    "get_disabled_ops",
+    "is_enabled",
+    "linalg",
+    "list_backends",
+    "numeric",
+    "report",
+    "reset_stats",
+    "set_backend",
+    "set_disabled_ops",
+    "stats",
+    "supported_ops",
+    "verify",
+    "warm_up",
+]
