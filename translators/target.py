@@ -14,6 +14,7 @@ UNSAFE_OPTIMIZERS = (
     "DivMulFusion",  # Turns (1 / x) * y into y / x, for integers too.
     "ConvMulFusion",  # Scales weights even by infinity, which makes their sums NaN.
     "MatMulScaleFusion",  # Likewise moves a division by zero across a matrix product.
+    "WeightBiasQuantization",  # Quantizes a float layer that lies between two quantized ones.
     "FuseReluClip",  # Fails on float64.
     # These ignore the exponent or the axis, or pick a kernel that loses the variance of values far from 0.
     "LayerNormFusion",

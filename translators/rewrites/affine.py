@@ -55,14 +55,15 @@ def fold_affine(graph: Graph) -> None:
             return b.reshape(base, y.shape)
         if made_by(chains[y].base, "MatMul"):
             return b.reshape(_into_matmul(graph, base, scale, shift), y.shape)
-        if _has_weights(graph, base):
+        if has_weights(graph, base):
             return _into_convolution(b, base, scale, shift)
         return scale_channels(b, base, scale, shift)
 
     graph.rewrite(rule)
 
 
-def _has_weights(graph: Graph, x: Value) -> bool:
+def has_weights(graph: Graph, x: Value) -> bool:
+    """Whether `x` has one reader, and comes from constant weights that a scale and a shift can go into."""
     node = x.producer
     if node is None or node.op not in ("Conv", "ConvTranspose", "MatMul") or graph.only_reader(x) is None:
         return False
@@ -72,7 +73,7 @@ def _has_weights(graph: Graph, x: Value) -> bool:
 
 
 def _start(graph: Graph, x: Value, blocked: bool) -> _Chain | None:
-    if not blocked and not _has_weights(graph, x):
+    if not blocked and not has_weights(graph, x):
         return None
     channels = x.shape[-1 if made_by(x, "MatMul") else 1]
     return _Chain(x, np.ones(channels), np.zeros(channels)) if isinstance(channels, int) else None
@@ -88,6 +89,7 @@ def _extend(chain: _Chain, node: Node, x: Value) -> _Chain | None:
     leading = node.inputs[0] is x
     array = operands(node)[leading].constant
     assert array is not None
+    vector: np.ndarray | None
     if array.size == 1:
         vector = array.ravel()
     elif columns:  # A reshape may have split them, as into attention heads.

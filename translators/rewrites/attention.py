@@ -1,6 +1,5 @@
 """Fuses scaled dot-product attention, or at least its scale."""
 
-from ..builder import Builder
 from ..dtypes import FLOAT32
 from ..ir import Node, Value
 from ..symbolic import same, same_shape
@@ -52,7 +51,10 @@ def _attention(graph: Graph, node: Node) -> Value | None:
         return None
     if not isinstance(heads, int) or not isinstance(depth, int) or not same(queries.shape[3], depth):
         return None
-    inputs = (_merge_heads(b, x) for x in (queries, b.transpose(keys, [0, 1, 3, 2]), values))
+    split = [b.transpose(x, _SWAP_HEADS) for x in (queries, b.transpose(keys, [0, 1, 3, 2]), values)]
+    if any(made_by(x, "Transpose") for x in split):  # As with cached keys, which the kernel would only transpose back.
+        return None
+    inputs = [b.reshape(x, [*x.shape[:2], heads * depth]) for x in split]
     merged = b.op(
         "MultiHeadAttention",
         *inputs,
@@ -62,8 +64,3 @@ def _attention(graph: Graph, node: Node) -> Value | None:
         scale=scale,
     )
     return b.transpose(b.reshape(merged, [batch, tokens, heads, depth]), _SWAP_HEADS)
-
-
-def _merge_heads(b: Builder, x: Value) -> Value:
-    batch, heads, tokens, depth = x.shape
-    return b.reshape(b.transpose(x, _SWAP_HEADS), [batch, tokens, heads * depth])

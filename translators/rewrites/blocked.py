@@ -8,16 +8,17 @@ import numpy as np
 from ..builder import Builder
 from ..dtypes import FLOAT32
 from ..ir import Node, Value
-from ..symbolic import same, same_shape
+from ..ops.resizing import REPEAT_PIXELS
+from ..symbolic import hint, same, same_shape
 from .graph import Graph
-from .matching import operands
+from .matching import made_by, operands
 
-#: Activations that stay in the blocked layout only as a part of a convolution.
-FUSED_WITH_CONV = frozenset(["Clip", "LeakyRelu"])
+#: ORT 1.23 has no blocked Resize in our opset, and this release has.
+_BLOCKED_RESIZE = (1, 32)
 
-_POOLS = frozenset(["AveragePool", "GlobalAveragePool", "MaxPool"])
-_KEEPING = FUSED_WITH_CONV | frozenset(
-    "Add BatchNormalization Concat Gelu HardSigmoid Mul Relu Resize Sigmoid Sub Sum Tanh".split()  # noqa: SIM905
+_KEEPING = frozenset(
+    """Add AveragePool BatchNormalization Clip Concat Gelu GlobalAveragePool HardSigmoid LeakyRelu MaxPool Mul Relu
+    Resize Sigmoid Sub Sum Tanh""".split()  # noqa: SIM905
 )
 
 
@@ -32,7 +33,7 @@ def blocked_values(graph: Graph) -> set[Value]:
         if node.op == "Conv":
             keeps = variables == node.inputs[:1]
         else:
-            keeps = (node.op in _KEEPING or node.op in _POOLS) and bool(variables) and found.issuperset(variables)
+            keeps = node.op in _KEEPING and bool(variables) and found.issuperset(variables)
         if keeps:
             found.add(y)
     return found
@@ -50,29 +51,29 @@ def scale_channels(b: Builder, x: Value, scale: np.ndarray, shift: np.ndarray) -
 
 
 def stay_blocked(graph: Graph) -> None:
-    if graph.b.target.name != "cpu" or not graph.has("Conv"):
+    target = graph.b.target
+    if target.name != "cpu" or target.release < _BLOCKED_RESIZE or not graph.has("Conv"):
         return
-    b, blocked = graph.b, blocked_values(graph)
+    blocked = blocked_values(graph)
 
     def rule(node: Node) -> Value | None:
         y = node.outputs[0]
-        if y not in blocked:
+        if node.op != "Mul" or y not in blocked:
             return None
-        result = _spread_gate(b, node) if node.op == "Mul" else None
-        if result is not None:
-            blocked.add(result)
-        return result
+        pair = operands(node)
+        return _spread_gate(graph.b, *pair) or _spread_gate(graph.b, *reversed(pair))
 
     graph.rewrite(rule)
 
 
-def _spread_gate(b: Builder, node: Node) -> Value | None:
+def _spread_gate(b: Builder, x: Value, gate: Value) -> Value | None:
     """Squeeze-and-excite. A product stays blocked only if both operands have its shape."""
-    y = node.outputs[0]
-    for x, gate in (operands(node), operands(node)[::-1]):
-        per_channel = same_shape(gate.shape, [*y.shape[:2], 1, 1]) and gate.constant is None
-        if per_channel and not same(gate.size, y.size) and all(isinstance(size, int) for size in y.shape):
-            modes = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
-            scales = b.const([1, 1, *y.shape[2:]], FLOAT32)
-            return x * b.ops("Resize", gate, None, scales, outputs=[(y.shape, FLOAT32)], **modes)[0]
-    return None
+    if x.rank != 4 or gate.constant is not None or not same_shape(gate.shape, [*x.shape[:2], 1, 1]):
+        return None
+    if same(gate.size, x.size) or not all(isinstance(size, int) for size in x.shape[1:]):
+        return None
+    excite = made_by((operands(gate.producer) if gate.producer else [gate])[0], "Conv")
+    if excite and hint(excite[1].shape[1]) % 4:  # ORT may run that convolution unblocked. Another brings it back.
+        gate = scale_channels(b, gate, np.ones(int(x.shape[1])), np.zeros(int(x.shape[1])))
+    scales = b.const([1, 1, *x.shape[2:]], FLOAT32)
+    return x * b.ops("Resize", gate, None, scales, outputs=[(x.shape, FLOAT32)], **REPEAT_PIXELS)[0]

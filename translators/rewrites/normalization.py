@@ -20,6 +20,7 @@ Terms: TypeAlias = dict[tuple[int, ...], np.ndarray]
 
 _ONE, _X, _MEAN, _ROOT = (0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)
 _X_OVER_ROOT, _MEAN_OVER_ROOT = (1, 0, -1), (0, 1, -1)
+_ARITHMETIC = ("Add", "Div", "Mul", "Neg", "Reciprocal", "Sub")
 _MOST_STEPS = 10
 
 
@@ -108,7 +109,7 @@ def _root(node: Node) -> _Form | None:
     return _Form(_Norm(x, axis, epsilon, x is not deviation), {_ROOT: np.ones(())}, 0)
 
 
-def _terms(value: Value, norm: _Norm, forms: dict[Value, _Form]) -> Terms | None:
+def _terms(value: Value, norm: _Norm, forms: dict[Value, _Form], depth: int) -> Terms | None:
     one = np.ones(())
     if value is norm.x:
         return {_X: one}
@@ -118,11 +119,17 @@ def _terms(value: Value, norm: _Norm, forms: dict[Value, _Form]) -> Terms | None
         return {_ONE: array}
     if _is_mean(value, norm.x, norm.axis):
         return {_MEAN: one}
-    if (negated := made_by(value, "Neg")) and _is_mean(negated[0], norm.x, norm.axis):
-        return {_MEAN: -one}
-    if (pair := made_by(value, "Sub")) and pair[0] is norm.x and _is_mean(pair[1], norm.x, norm.axis):
-        return {_X: one, _MEAN: -one}
+    if depth and value.producer is not None and value.producer.op in _ARITHMETIC:  # Steps before the root comes in.
+        return _expand(value.producer, norm, forms, depth - 1)
     return None
+
+
+def _expand(node: Node, norm: _Norm, forms: dict[Value, _Form], depth: int) -> Terms | None:
+    parts = [terms for value in operands(node) if (terms := _terms(value, norm, forms, depth)) is not None]
+    with np.errstate(all="ignore"):
+        terms = _combine(node.op, parts[0], parts[-1]) if len(parts) == len(node.inputs) else None
+    # Higher powers never cancel in a normalisation, and would let the terms multiply.
+    return terms if terms and all(abs(power) <= 1 for powers in terms for power in powers) else None
 
 
 def _constant(value: Value) -> np.ndarray | None:
@@ -135,17 +142,10 @@ def _constant(value: Value) -> np.ndarray | None:
 
 
 def _step(node: Node, forms: dict[Value, _Form]) -> _Form | None:
-    if node.op not in ("Add", "Div", "Mul", "Neg", "Reciprocal", "Sub"):
-        return None
-    inputs = operands(node)
-    for form in (forms[value] for value in inputs if value in forms and forms[value].steps < _MOST_STEPS):
-        parts = [terms for value in inputs if (terms := _terms(value, form.norm, forms)) is not None]
-        if len(parts) == len(inputs):
-            with np.errstate(all="ignore"):
-                terms = _combine(node.op, parts[0], parts[-1])
-            # Higher powers never cancel in a normalisation, and would let the terms multiply.
-            if terms and all(abs(power) <= 1 for powers in terms for power in powers):
-                return _Form(form.norm, terms, form.steps + 1)
+    for value in operands(node) if node.op in _ARITHMETIC else ():
+        form = forms.get(value)
+        if form and form.steps < _MOST_STEPS and (terms := _expand(node, form.norm, forms, depth=2)):
+            return _Form(form.norm, terms, form.steps + 1)
     return None
 
 
