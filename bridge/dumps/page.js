@@ -5,6 +5,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 const canvas = byId("canvas");
 const HUES = [28, 350, 48, 315, 10, 70, 290, 195];
+const OVERVIEW = 0.35; // The smallest scale at which the page shows a whole graph unasked.
 const GAP = 24, LABEL_GAP = 76, PADDING = 20, HEADER = 50, LISTED = 100;
 
 function add(parent, tag, attributes = {}, text = "") {
@@ -299,8 +300,8 @@ canvas.addEventListener("wheel", (event) => {
 }, { passive: false });
 
 const clusters = root.boxes.filter((box) => box.inside);
-byId("expand").onclick = () => (open(clusters, true), fit(0.5));
-byId("collapse").onclick = () => (open(clusters, false), fit(0.5));
+byId("expand").onclick = () => (open(clusters, true), fit(OVERVIEW));
+byId("collapse").onclick = () => (open(clusters, false), fit(OVERVIEW));
 byId("fit").onclick = () => fit();
 byId("in").onclick = () => zoom(1.4);
 byId("out").onclick = () => zoom(1 / 1.4);
@@ -312,4 +313,4 @@ index(root, null);
 showReasons();
 draw(root, byId("world"));
 arrange(root);
-fit(0.5);
+fit(OVERVIEW);
