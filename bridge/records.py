@@ -23,7 +23,8 @@ class ClusterRecord:
     dump_folder: Path | None = None
 
     engine: str = "tensorflow"  # What its latest compilation runs in: a backend's name, or this.
-    reason: str | None = "has not run yet"  # Why that is TensorFlow, or why a call last fell back.
+    reason: str | None = "has not run yet"  # Why that is TensorFlow, or is not in the precision asked for.
+    precision: str = "exact"  # What that engine computes in.
     compilations: int = 0
     compile_ms: float = 0.0
     bytes_held: int = 0  # Weights in the compilations that it keeps.

@@ -2,9 +2,11 @@
 
 import dataclasses
 import difflib
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +15,10 @@ import tensorflow as tf
 
 from .logs import TOPICS, warn_once
 from .translators import TRANSLATORS
+from .translators.nodes import LOOP
 
 PREFIX = "TFBRIDGE_"
+EXACT = "exact"
 _OFF, _ON = ("", "0", "false", "off", "no", "none"), ("1", "true", "on", "yes")
 
 
@@ -65,7 +69,7 @@ def _folder(value: object) -> Path | None:
 
 
 def _ops(value: object) -> frozenset[str]:
-    known = {op.lower(): op for op in (*vars(tf.raw_ops), *TRANSLATORS)}
+    known = {op.lower(): op for op in (*vars(tf.raw_ops), *TRANSLATORS) if op != LOOP}
     words = [word for item in _words(value) for word in ([item] if _word(item) in known else item.split())]
     for word in words:
         if _word(word) not in known:
@@ -77,6 +81,21 @@ def _ops(value: object) -> frozenset[str]:
 
 def _topics(value: object) -> frozenset[str]:
     return frozenset(map(_choice(*TOPICS), (word for item in _words(value) for word in item.split())))
+
+
+def _precision(value: object) -> str:
+    return EXACT if _word(value) in _OFF else _choice(EXACT, "int8", "bfloat16", "float16")(value)
+
+
+def _patterns(value: object) -> frozenset[str]:
+    return frozenset(_words(value))
+
+
+def _limit(value: object) -> float:
+    with suppress(ValueError):
+        if 0 <= (number := float(str(value))) < math.inf:
+            return number
+    raise ValueError("choose a finite number, 0 or more, such as 0.05 for an error of 5%")
 
 
 def _setting(default: Any, parse: Callable[[object], Any], help: str) -> Any:
@@ -92,6 +111,17 @@ class Settings:
         "`auto` compiles in the background, checks and times both engines, and keeps the better. `always` uses the "
         "backend unless it fails. `strict` is `always`, but a failure of the bridge itself raises.",
     )
+    precision: str = _setting(
+        EXACT, _precision, "`exact`, or `int8`, `bfloat16` or `float16`, which trade accuracy for speed."
+    )
+    precision_exclude: frozenset[str] = _setting(
+        frozenset(), _patterns, "Layers or nodes that stay exact: names or patterns with `*`, separated by commas."
+    )
+    precision_limit: float = _setting(
+        0.25,
+        _limit,
+        "Under `auto`, a cluster whose relative error in lower precision is above this goes back to exact.",
+    )
     min_cluster_size: int = _setting(
         2, _count, "The fewest computing nodes in a cluster. `1` offloads single ops, and turns off the cost estimate."
     )
@@ -104,6 +134,8 @@ class Settings:
     max_compilations: int = _setting(8, _count, "How many compilations a cluster keeps. The least recently used goes.")
     max_nodes: int = _setting(100_000, _count, "A graph with more nodes is left alone.")
     dump_dir: Path | None = _setting(None, _folder, "A folder for each graph's passes and each cluster's ONNX.")
+    cache_dir: Path | None = _setting(None, _folder, "A folder that keeps compilations for later processes.")
+    cache_size_mb: int = _setting(4096, _count, "The cache's size limit. The least recently used entries go first.")
     log: frozenset[str] = _setting(frozenset(), _topics, f"What to log, separated by commas: {_either(TOPICS)}.")
     disable: bool = _setting(False, _switch, "`1` makes `enable()` do nothing.")
 

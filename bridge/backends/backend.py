@@ -18,11 +18,14 @@ from ..translators.model import Model, fits_one_file, single_node_model, weights
 from ..translators.sizes import SIZES
 from ..translators.target import UNSAFE_OPTIMIZERS
 from .catalog import CPU, Description, Unavailable
-from .precautions import keep_nans_out, refine_near_zero
+from .precautions import check_pass_through, keep_nans_out, refine_near_zero
 
+_DISABLED = "optimization.disable_specified_optimizers"
+#: ORT 1.23 merges a Transpose into a float64 MatMul, and then has no kernel for the node, which is named after this.
+_TRANSPOSE_FUSION = "MatmulTransposeFusion"
 _CONFIG = {
     "session.force_spinning_stop": "1",  # Workers spin during a run, and leave the cores to TensorFlow after it.
-    "optimization.disable_specified_optimizers": ";".join(UNSAFE_OPTIMIZERS),
+    _DISABLED: ";".join(UNSAFE_OPTIMIZERS),
 }
 #: Without this, ORT quietly runs on the CPU whatever the provider does not take.
 _NO_FALLBACK = {"session.disable_cpu_ep_fallback": "1"}
@@ -74,6 +77,8 @@ class Backend:
         try:
             return self._session(content, model.weights, threads, optimize, optimized_path)
         except ort.OrtError as error:
+            if _TRANSPOSE_FUSION in str(error):
+                return self._session(content, model.weights, threads, optimize, optimized_path, fuse_transposes=False)
             if _FALLBACK_REFUSED not in str(error):
                 raise
         rest = without(model.proto, SIZES)
@@ -110,9 +115,12 @@ class Backend:
         optimize: bool,
         optimized_path: Path | None = None,
         fallback: bool = False,
+        fuse_transposes: bool = True,
     ) -> ort.Session:
         is_cpu = self._description is CPU
         config = _CONFIG if is_cpu or fallback else _CONFIG | _NO_FALLBACK
+        if not fuse_transposes:
+            config = config | {_DISABLED: f"{config[_DISABLED]};{_TRANSPOSE_FUSION}"}
         if optimized_path and not fits_one_file(weights):
             config = config | {_WEIGHTS_FILE: weights_path(optimized_path).name}
         with ort.session_options(threads if is_cpu else 1, config) as options:
@@ -142,7 +150,7 @@ class _Trusting(Target):
 
     def __init__(self, target: Target, description: Description) -> None:
         self.name, self._target, self._trusted = target.name, target, description.trusted
-        self.precautions = (partial(refine_near_zero, description.coarse_near_zero), keep_nans_out)
+        self.precautions = (partial(refine_near_zero, description.coarse_near_zero), keep_nans_out, check_pass_through)
 
     def runs(self, node: Node) -> bool:
         return self._trusted(node) and self._target.runs(node)

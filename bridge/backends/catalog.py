@@ -36,6 +36,7 @@ class Description:
     options: Callable[[Device, int], Mapping[str, str]] = lambda device, threads: {}
     compiles: bool = False  # It optimizes whole graphs itself, and does best on one that ORT has left alone.
     trusted: Callable[[Node], bool] = lambda node: True  # Whether its kernel, if it has one, gives the right answers.
+    hinted: Callable[..., Mapping[str, str]] | None = None  # `options`, with a `precision` that it applies itself.
     coarse_near_zero: tuple[str, ...] = ()  # Ops whose kernels lose small results.
 
 
@@ -81,13 +82,15 @@ def _openvino() -> tuple[Device, ...]:
     return _plugin("openvino")
 
 
-def _openvino_options(device: Device, threads: int) -> dict[str, str]:
+def _openvino_options(device: Device, threads: int, precision: str = "float32") -> dict[str, str]:
     # Left to itself it computes in bfloat16 or float16 wherever the processor can.
-    properties = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
+    hint, mode = precision.replace("float", "f"), "ACCURACY" if precision == "float32" else "PERFORMANCE"
+    properties = {"INFERENCE_PRECISION_HINT": hint, "EXECUTION_MODE_HINT": mode}
     if device.kind == "cpu":
         properties |= {"INFERENCE_NUM_THREADS": str(threads), "ENABLE_CPU_PINNING": "NO"}
     options = {"load_config": json.dumps({device.kind.upper(): properties})}
-    return options if device.pointer else {**options, "device_type": device.kind.upper(), "precision": "FP32"}
+    width = "FP16" if hint == "f16" and device.kind != "cpu" else "FP32"
+    return options if device.pointer else {**options, "device_type": device.kind.upper(), "precision": width}
 
 
 CPU = Description("cpu", partial(_built_in, "CPUExecutionProvider", "cpu"))
@@ -112,6 +115,7 @@ OPENVINO = Description(
     "onnxruntime",
     default_device="cpu",
     options=_openvino_options,
+    hinted=_openvino_options,
     compiles=True,
     trusted=limits.openvino,
     coarse_near_zero=("Erf",),

@@ -49,7 +49,7 @@ def keep_nans_out(graph: Graph) -> None:
     if sums:
         failed = [b.cast(~(b.Abs(b.concat(sums, 0)) < np.inf), FLOAT32)]
         failed += [b.reshape(graph.outputs[GUARD], [1])] if GUARD in graph.outputs else []
-        graph.outputs[GUARD] = b.reduce("Max", b.concat(failed, 0), [0])
+        graph.outputs[GUARD] = b.reduce("Sum", b.concat(failed, 0), [0])
 
 
 def _may_make_nan(node: Node) -> bool:
@@ -61,6 +61,16 @@ def _may_make_nan(node: Node) -> bool:
     if node.op == "Pow" and last.constant is not None:
         return not np.all((last.constant >= 0) & (last.constant % 1 == 0))
     return True
+
+
+def check_pass_through(graph: Graph) -> None:
+    """An output that is an input or a constant gets an Identity when the model is written, with no one asking."""
+    b = graph.b
+    for value in graph.outputs.values():
+        if value.producer is None:
+            like = [b.value(value.dtype, value.shape) for _ in range(2)]
+            if not b.target.runs(Node("Identity", [like[0]], {}, outputs=[like[1]])):
+                raise Unsupported(f"backend {b.target.name} has no Identity kernel for {value.dtype}")
 
 
 def refine_near_zero(ops: Collection[str], graph: Graph) -> None:

@@ -166,6 +166,14 @@ void Cluster::Add(std::shared_ptr<Route> route, size_t limit) {
   ++generation_;
 }
 
+void Cluster::Remove(int64_t route) {
+  const auto gone = RouteWith(route);  // Its sessions are released after the lock.
+  std::lock_guard lock(mutex_);
+  auto routes = std::make_shared<Routes>(*routes_);
+  routes->erase(std::remove(routes->begin(), routes->end(), gone), routes->end());
+  routes_ = std::move(routes);
+}
+
 std::shared_ptr<Route> Cluster::RouteWith(int64_t route) {
   std::lock_guard lock(mutex_);
   const auto at = std::find_if(routes_->begin(), routes_->end(), [&](const auto& each) { return each->id == route; });

@@ -35,6 +35,7 @@ class Cluster {
   void Compute(TF_OpKernelContext* context);
 
   void Add(std::shared_ptr<Route> route, size_t limit);  // Drops the least recently used beyond `limit`.
+  void Remove(int64_t route);
   std::shared_ptr<Route> RouteWith(int64_t route);
   const std::vector<int>& output_types() const { return output_types_; }
 

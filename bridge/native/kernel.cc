@@ -119,6 +119,10 @@ TFBRIDGE_EXPORT void tfbridge_add_route(int64_t id, const RouteSpec* spec, const
   cluster->Add(std::move(route), limit);
 }
 
+TFBRIDGE_EXPORT void tfbridge_remove_route(int64_t id, int64_t route) {
+  if (const auto cluster = Alive(id)) cluster->Remove(route);
+}
+
 // Returns whether the route still exists. Null steering only asks.
 TFBRIDGE_EXPORT int tfbridge_steer(int64_t id, int64_t route_id, const Steering* steering) {
   const auto cluster = Alive(id);

@@ -1,11 +1,15 @@
 """The kernels that are alive, and the dispatch of their events."""
 
 import ctypes
+import json
 import threading
 from typing import Any
 
 from ..native import library
 from ..native.library import NEVER, Event
+from ..precision.kernel import LoweringKernel
+from ..settings import EXACT
+from . import background, configurations
 from .kernel import Fault, Kernel
 
 _lock = threading.RLock()
@@ -16,7 +20,9 @@ def handle(event: Event, call: Any) -> int:
     reap()
     with _lock:
         if call.cluster not in _kernels:
-            _kernels[call.cluster] = Kernel(call)
+            spec = json.loads(library.contents(call.spec))
+            exact = configurations.lookup(spec["settings"]).precision == EXACT
+            _kernels[call.cluster] = (Kernel if exact else LoweringKernel)(call, spec)
         kernel = _kernels[call.cluster]
     with kernel.lock:
         try:
@@ -46,3 +52,14 @@ def reap() -> None:
                 kernel.record.past_counts.update(dict(zip(library.COUNTERS, counts)))
                 kernel.record.kernels.discard(number)
                 kernel.record.bytes_held = 0
+
+
+def _around_warm_up() -> None:
+    with _lock:
+        kernels = [kernel for kernel in _kernels.values() if isinstance(kernel, LoweringKernel)]
+    for kernel in kernels:
+        with kernel.lock:
+            kernel.around_warm_up()
+
+
+background.around_warm_up.append(_around_warm_up)

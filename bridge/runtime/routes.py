@@ -60,6 +60,9 @@ class Route:
         """Tell the kernel what has been decided."""
         library.core().tfbridge_steer(self._kernel, self.id, self._steering())
 
+    def remove(self) -> None:
+        library.core().tfbridge_remove_route(self._kernel, self.id)
+
     def exists(self) -> bool:
         return bool(library.core().tfbridge_steer(self._kernel, self.id, None))
 

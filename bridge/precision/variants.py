@@ -1,0 +1,110 @@
+"""The models to compile for one cluster: for each backend an exact one, one in lower precision, or both."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import backends, logs
+from ..backends import Backend
+from ..settings import EXACT, Settings
+from ..translators import Argument, Subgraph
+from ..translators.dtypes import BFLOAT16, FLOAT16
+from ..translators.precision.halves import compute_in_half, has_weighted_layers
+from ..translators.precision.images import measured_values, quantize_images
+from ..translators.precision.products import quantize_products
+from ..translators.precision.selection import Selection, computes_gradients
+from ..translators.rewrites import REWRITES, Graph
+from . import hardware
+from .calibration import Calibration
+
+_HALVES: dict[str, np.dtype] = {"float16": FLOAT16, "bfloat16": BFLOAT16}
+
+
+@dataclass
+class Variant:
+    """One model to compile. Only its translation settles `backend` and `precision`."""
+
+    backend: Backend
+    rewrites: Sequence[Callable[[Graph], None]]
+    precision: str = EXACT
+    opened: bool = False  # For the compiler to set.
+
+
+class Variants:
+    def __init__(
+        self, subgraph: Subgraph, arguments: Sequence[Argument], settings: Settings, calibration: Calibration | None
+    ) -> None:
+        """Without a `calibration`, the elements of `arguments` are the only sample."""
+        self._subgraph, self._arguments, self._settings, self._calibration = subgraph, arguments, settings, calibration
+        #: Why a model is exact although lower precision was asked for.
+        self.note: str | None = None
+        #: Whether there are convolutions whose ranges matter.
+        self.calibrated = False
+
+    def __iter__(self) -> Iterator[Variant]:
+        """Compile each before asking for the next."""
+        for backend in backends.resolve(self._settings.backend):
+            if self._may_lower(backend):
+                yield (variant := self._lowered(backend))
+                # Under `auto` an exact engine stands by, and is the rival in the race.
+                if variant.opened and (variant.precision == EXACT or self._settings.policy != "auto"):
+                    continue
+                if not variant.opened:
+                    self.note = f"runs exact, since its {self._settings.precision} model did not compile"
+            yield Variant(backend, REWRITES)
+
+    def _may_lower(self, backend: Backend) -> bool:
+        precision = self._settings.precision
+        if precision == EXACT:
+            return False
+        if obstacle := hardware.obstacle(backend, precision):
+            self._cannot_help(backend, obstacle)
+        elif computes_gradients(self._subgraph):
+            self.note = "runs exact, since it computes gradients"
+        else:
+            return True
+        return False
+
+    def _cannot_help(self, backend: Backend, obstacle: str) -> None:
+        self.note = f"runs exact, since {self._settings.precision} cannot help on backend {backend.name}: {obstacle}"
+        logs.warn_once(f"everything {self.note}")
+
+    def _lowered(self, backend: Backend) -> Variant:
+        precision, selection = self._settings.precision, Selection(self._subgraph, self._settings.precision_exclude)
+
+        def lower(graph: Graph) -> None:
+            self.note = "runs exact, since it has no product with frozen float32 weights that is not excluded"
+            if not has_weighted_layers(graph, selection):
+                return
+            if precision == "int8":
+                changed = self._quantize(graph, selection, hardware.weight_limit(backend))
+            elif backend.takes_precision_hint:
+                if changed := not selection.excluded:
+                    variant.backend = backend.with_precision_hint(precision)
+                self.note = f"runs exact, since backend {backend.name} cannot exclude single nodes"
+            elif not (changed := compute_in_half(graph, selection, _HALVES[precision])):
+                self._cannot_help(backend, f"it has no {precision} kernels for these products")
+            if changed:
+                variant.precision, self.note = precision, None
+
+        variant = Variant(backend, [*REWRITES, lower])
+        return variant
+
+    def _quantize(self, graph: Graph, selection: Selection, limit: int) -> bool:
+        self.calibrated = bool(measured_values(graph, selection))
+        if self.calibrated:
+            calibration = self._calibration or self._from_arguments()
+            if not calibration.ready:
+                self.note = "runs exact until it has seen enough inputs that vary, to calibrate int8 on"
+                return False
+            quantize_images(graph, selection, limit, calibration.ranges(self._arguments))
+        quantize_products(graph, selection, limit)
+        self.note = "runs exact, since none of its products suits the int8 kernels"
+        return graph.has("QLinearConv", "DynamicQuantizeMatMul")
+
+    def _from_arguments(self) -> Calibration:
+        calibration = Calibration(self._subgraph, self._settings)
+        if not calibration.add(self._arguments, [argument.elements for argument in self._arguments], enough=True):
+            logs.warn_once("this runs exact: int8 convolutions need real inputs to calibrate on, and got constant ones")
+        return calibration
