@@ -151,7 +151,7 @@ def test_openvino_gives_tensorflows_answers():
         return tf.reduce_mean(tf.nn.relu(tf.nn.conv2d(images, kernel, 1, "SAME")), [1, 2]) @ dense
 
     def delicate(x, wide, big):
-        return tf.nn.relu(tf.sqrt(x)), wide + 1e-12, big // 3
+        return tf.nn.relu(tf.sqrt(x)), wide + 1e-12, big // 3, tf.reduce_max(tf.concat([x[0], x[1]], 0))
 
     stats = compare(network, floats(2, 8, 8, 3), backend="openvino", rtol=1e-5)
     assert stats.copies_to_backend == 0

@@ -55,7 +55,8 @@ def _start(description: Description, wanted: str) -> Backend:
         if description is not catalog.CPU:
             backend.test()
     except (Unavailable, ort.OrtError, ImportError, OSError) as error:
-        problem = " ".join(str(error).split()).rstrip(".")
+        # ORT puts the C++ function and the failed condition before the part that helps.
+        problem = " ".join(str(error).split()).rpartition(" was false. ")[2].rstrip(".")
         raise Unavailable(f"{problem} ({description.advice})" if description.advice else problem) from None
     return backend
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..translators.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT8
 from ..translators.ir import Node, Value
+from ..translators.symbolic import same
 
 
 def _ops(names: str) -> frozenset[str]:
@@ -43,7 +44,7 @@ def webgpu(node: Node) -> bool:
 def openvino(node: Node) -> bool:
     """It narrows 64-bit types to 32 bits, and does much of its integer arithmetic in float32."""
     dtypes = {value.dtype for value in (*_computed(node.inputs), *node.outputs)}
-    if node.domain:
+    if node.domain or _undoes_addition(node) or _ranks_a_joined_pair(node):
         return False
     if node.op == "Cast":
         source = node.inputs[0]
@@ -53,9 +54,24 @@ def openvino(node: Node) -> bool:
     if dtypes <= {FLOAT32, BOOL} and (node.op in _MOVING | _LOGIC or BOOL not in dtypes):
         return node.op in _OPENVINO_FLOAT
     if node.op == "Clip" and dtypes == {INT32}:  # Between such bounds, float32 holds every integer.
-        bounds = [value and value.known for value in node.inputs[1:]]
+        bounds = [value.known for value in node.inputs[1:] if value is not None]
         return len(bounds) == 2 and all(b is not None and -(2**24) < b.item() < 2**24 for b in bounds)
     return dtypes <= {FLOAT32, BOOL, INT32} and node.op in _MOVING | _LOGIC
+
+
+def _undoes_addition(node: Node) -> bool:
+    """(x + c) - c measures the addition's rounding, and an optimizer that takes floats for reals makes it x."""
+    if node.op != "Sub" or node.inputs[0] is None or (addition := node.inputs[0].producer) is None:
+        return False
+    return addition.op == "Add" and len(_computed(addition.inputs)) == len(_computed(node.inputs)) == 1
+
+
+def _ranks_a_joined_pair(node: Node) -> bool:
+    """The largest element of two joined tensors becomes their elementwise maximum, which suits single elements only."""
+    joined = node.inputs[0].producer if node.inputs[0] else None
+    if node.op not in ("ReduceMax", "ReduceMin") or joined is None or joined.op != "Concat":
+        return False
+    return len(joined.inputs) == 2 and not same(joined.outputs[0].size, 2)
 
 
 def _computed(values: list[Value | None]) -> list[Value]:

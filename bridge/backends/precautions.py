@@ -47,9 +47,9 @@ def keep_nans_out(graph: Graph) -> None:
             total = b.reduce("Sum", result, range(result.rank), keepdims=True)
             sums.append(b.cast(b.reshape(total, [1]), FLOAT32))
     if sums:
-        failed = [b.cast(~(b.Abs(b.concat(sums, 0)) < np.inf), FLOAT32)]
+        failed = [b.reduce("Max", b.cast(~(b.Abs(b.concat(sums, 0)) < np.inf), FLOAT32), [0], keepdims=True)]
         failed += [b.reshape(graph.outputs[GUARD], [1])] if GUARD in graph.outputs else []
-        graph.outputs[GUARD] = b.reduce("Sum", b.concat(failed, 0), [0])
+        graph.outputs[GUARD] = b.reduce("Max", b.concat(failed, 0), [0])
 
 
 def _may_make_nan(node: Node) -> bool:

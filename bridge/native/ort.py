@@ -172,7 +172,7 @@ class Session:
 
     def run(self, feeds: Mapping[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
         """The named outputs. Feed exactly the model's inputs; a complex tensor is real, with a last axis of 2."""
-        arrays = [np.require(array, requirements="CA") for array in feeds.values()]
+        arrays = [np.require(array, requirements=("C", "A")) for array in feeds.values()]
         inputs, outputs = (c_void_p * len(feeds))(), (c_void_p * len(names))()
         try:
             for index, array in enumerate(arrays):

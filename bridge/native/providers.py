@@ -25,6 +25,7 @@ class Device:
 
     def attach(self, session_options: c_void_p, options: Mapping[str, str]) -> None:
         keys, values = (library.array(c_char_p, map(str.encode, each)) for each in (options, options.values()))
+        where: list[Any]
         if self.pointer is None:
             name, where = "SessionOptionsAppendExecutionProvider", [self.provider.encode()]
         else:
