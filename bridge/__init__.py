@@ -12,7 +12,10 @@ else:
     def __getattr__(name: str) -> Any:
         if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
             return importlib.import_module(f"{__name__}.{name}")
-        public = importlib.import_module(f"{__name__}.public")
+        try:
+            public = importlib.import_module(f"{__name__}.public")
+        except AttributeError as error:  # Raised from here, it would pass for a name that tfbridge lacks.
+            raise ImportError(f"a package that tfbridge needs cannot be imported: {error}") from error
         if name != "__all__" and name not in public.__all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return globals().setdefault(name, getattr(public, name))

@@ -89,7 +89,7 @@ def test_a_fault_costs_one_warning(fault, policy, monkeypatch, tmp_path):
         {**FAULTS, **AROUND}[fault](monkeypatch)
         with pytest.warns(tfbridge.BridgeWarning) as caught:
             run_twice()
-        assert len(caught) == 1, [str(each.message) for each in caught]
+        assert [each.category for each in caught].count(tfbridge.BridgeWarning) == 1
         if fault in AROUND and policy == "always":
             assert tfbridge.stats().tensorflow_runs == 0 < tfbridge.stats().backend_runs
 

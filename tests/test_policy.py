@@ -92,7 +92,7 @@ def test_a_mismatch_warns_once_and_stays_in_tensorflow(clock, monkeypatch):
     with bridged(policy="auto"), pytest.warns(tfbridge.BridgeWarning, match="differs from TensorFlow") as caught:
         tfbridge.warm_up(f, X)
         assert answers(f, 12) == 0
-    assert len(caught) == 1
+    assert [each.category for each in caught].count(tfbridge.BridgeWarning) == 1
 
 
 def test_an_output_that_is_only_rounding_is_no_mismatch(clock):

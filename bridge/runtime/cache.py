@@ -28,6 +28,7 @@ from .. import logs
 from ..native import ort
 from ..settings import Settings
 from ..translators import Argument, Subgraph, nodes
+from ..translators.dtypes import ONNX_TYPES
 from ..translators.model import Model
 
 _SUFFIX, _PARTIAL = ".tfbridge", ".partial"
@@ -81,7 +82,7 @@ def load(path: Path) -> Entry:
             proto, weights = onnx.ModelProto.FromString(archive.read(f"{index}/model.onnx")), {}
             for tensor in proto.graph.initializer:
                 if tensor.external_data:
-                    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+                    dtype = next(each for each, number in ONNX_TYPES.items() if number == tensor.data_type)
                     elements = np.frombuffer(archive.read(f"{index}/{tensor.name}"), dtype)
                     weights[tensor.name] = elements.reshape(tensor.dims)
             parts.append(Part(model=Model(proto, weights), **fields))
