@@ -22,7 +22,7 @@ from .target import Target
 #: None stands for an unknown rank or size.
 PartialShape: TypeAlias = tuple[int | None, ...] | None
 
-_RANKS, _SIZES, _FILLS = (2, 4, 1, 0, 3, 5), (8, 1, 2, 4), (1, 0, None)  # None: 0, 1, 2…
+_RANKS, _SIZES, _FILLS = (2, 4, 1, 0, 3, 5), (8, 1, 2, 4, 3), (1, 0, None)  # None: 0, 1, 2…
 _LONG = 2**20
 
 

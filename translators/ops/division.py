@@ -9,7 +9,7 @@ from ..dtypes import PARTS
 from ..errors import require
 from ..ir import Value
 from ..registry import translates
-from .complex import divide
+from .complex import divide, join, parts
 from .operands import broadcast_shape, unless_zero
 
 
@@ -25,7 +25,14 @@ def div(b: Builder, x: Value, y: Value) -> Value:
 @translates("DivNoNan")
 def div_no_nan(b: Builder, x: Value, y: Value) -> Value:
     broadcast_shape(x, y)
-    return unless_zero(b, y, x / y)
+    if x.dtype not in PARTS:
+        return unless_zero(b, y, x / y)
+    real, imaginary = parts(b, y)
+    size = b.Abs(real) + b.Abs(imaginary)
+    zero = b.Equal(size, 0)
+    b.guard(zero | (size > np.finfo(size.dtype).tiny ** 0.25))  # TensorFlow also gives 0 where a product underflows.
+    quotient = divide(b, x, join(b, b.Where(zero, 1, real), imaginary))
+    return join(b, *(unless_zero(b, size, part) for part in parts(b, quotient)))
 
 
 @translates("Xdivy")
