@@ -118,7 +118,7 @@ class Settings:
         frozenset(), _patterns, "Layers or nodes that stay exact: names or patterns with `*`, separated by commas."
     )
     precision_limit: float = _setting(
-        0.25,
+        0.3,
         _limit,
         "Under `auto`, a cluster whose relative error in lower precision is above this goes back to exact.",
     )

@@ -11,7 +11,7 @@ from ..native import ort
 from ..settings import Settings
 from ..translators import Argument, Subgraph, Unsupported, translate
 from ..translators.dtypes import PARTS
-from ..translators.precision.images import Key, measured_values
+from ..translators.precision.images import Key, clip_before_pools, measured_values
 from ..translators.precision.scales import Range
 from ..translators.precision.selection import Selection
 from ..translators.rewrites import REWRITES, Graph
@@ -83,22 +83,22 @@ class Calibration:
             measured = measured_values(graph, Selection(self._subgraph, self._settings.precision_exclude))[::-1]
             keys.extend(key for key, _ in measured)
             graph.outputs = {
-                f"{kind}{position}": graph.b.reduce(kind, value, range(1, value.rank))
+                f"{kind}{position}": graph.b.reduce(kind, value, range(2 if kind == "Mean" else 1, value.rank))
                 for position, (_, value) in enumerate(measured)
-                for kind in ("Min", "Max")
+                for kind in ("Min", "Max", "Mean")
             }
 
         (cpu,) = backends.resolve("cpu")
-        translation = translate(self._subgraph, arguments, cpu.target, [*REWRITES, probe])
+        translation = translate(self._subgraph, arguments, cpu.target, [*REWRITES, clip_before_pools, probe])
         if not keys:
             return
         session = cpu.open(translation.model, self._settings.thread_count)
         names = [output.name for output in translation.model.proto.graph.output]
         for sample in samples:
             with suppress(ort.OrtError):  # Such as an index out of range, for which TensorFlow raises.
-                extremes = session.run({input_name(i): _as_fed(sample[i]) for i in translation.feeds}, names)
-                for key, lows, highs in zip(keys, extremes[::2], extremes[1::2]):
-                    if (found := statistics.widened(self._ranges.get(key), lows, highs)) is not None:
+                figures = session.run({input_name(i): _as_fed(sample[i]) for i in translation.feeds}, names)
+                for key, lows, highs, means in zip(keys, figures[::3], figures[1::3], figures[2::3]):
+                    if (found := statistics.merged(self._ranges.get(key), lows, highs, means)) is not None:
                         self._ranges[key] = found
 
 

@@ -11,7 +11,7 @@ from ..settings import EXACT, Settings
 from ..translators import Argument, Subgraph
 from ..translators.dtypes import BFLOAT16, FLOAT16
 from ..translators.precision.halves import compute_in_half, has_weighted_layers
-from ..translators.precision.images import measured_values, quantize_images
+from ..translators.precision.images import clip_before_pools, measured_values, quantize_images
 from ..translators.precision.products import quantize_products
 from ..translators.precision.selection import Selection, computes_gradients
 from ..translators.rewrites import REWRITES, Graph
@@ -92,6 +92,7 @@ class Variants:
         return variant
 
     def _quantize(self, graph: Graph, selection: Selection, limit: int) -> bool:
+        clip_before_pools(graph)
         self.calibrated = bool(measured_values(graph, selection))
         if self.calibrated:
             calibration = self._calibration or self._from_arguments()

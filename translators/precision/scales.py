@@ -16,8 +16,12 @@ _SMALLEST_SCALE = 1e-15
 
 
 class Range(NamedTuple):
+    """What calibration found in an image tensor, over some `examples`."""
+
     low: float
     high: float
+    means: np.ndarray  # Of each channel.
+    examples: int
 
 
 class Grid(NamedTuple):
@@ -31,7 +35,7 @@ def grid(values: Range) -> Grid:
     """It includes 0 exactly."""
     from onnxruntime.quantization.quant_utils import compute_scale_zp
 
-    low, high = (np.array(bound, FLOAT32) for bound in values)
+    low, high = (np.array(bound, FLOAT32) for bound in (values.low, values.high))
     zero, scale = compute_scale_zp(low, high, np.array(0, UINT8), np.array(255, UINT8), False, 255 * _SMALLEST_SCALE)
     return Grid(np.asarray(scale, FLOAT32), np.asarray(zero, UINT8))
 
@@ -50,3 +54,19 @@ def per_channel(weights: np.ndarray, axis: int, limit: int, least: np.ndarray | 
     largest = np.maximum(weights.max(others), -weights.min(others))
     scales = np.maximum(np.maximum(largest / limit, least), _SMALLEST_SCALE).astype(FLOAT32)
     return quantize_nparray(TensorProto.INT8, weights, np.expand_dims(scales, others), 0, -limit, limit), scales
+
+
+def keep_window_sums(weights: np.ndarray, elements: np.ndarray, scales: np.ndarray, limit: int) -> np.ndarray:
+    """Round a few of a filter's `elements` the other way, so that the errors over each window add up to nothing.
+
+    Neighbouring pixels are alike, so what a convolution's result shows of those errors is mostly their sum.
+    """
+    rounded = elements.reshape(*elements.shape[:2], -1)
+    if rounded.shape[-1] == 1:
+        return elements
+    lost = weights.reshape(rounded.shape) / scales[:, None, None] - rounded
+    owed = np.rint(lost.sum(-1, keepdims=True))
+    steps = np.sign(owed) * (np.arange(rounded.shape[-1]) < np.abs(owed))
+    changes = np.zeros(rounded.shape, np.int16)
+    np.put_along_axis(changes, np.argsort(-np.sign(owed) * lost, -1), steps, -1)  # Those nearest to half way.
+    return np.clip(rounded + changes, -limit, limit).astype(elements.dtype).reshape(elements.shape)
