@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
@@ -69,7 +70,8 @@ def main() -> None:
     def chosen(part: str, names: Iterable[str]) -> list[str]:
         return [name for name in names if part in options.parts and name in (options.only or names)]
 
-    print(f"{timing.processor()}; TensorFlow {version('tensorflow')}. Figures are times plain TensorFlow.")
+    onednn = os.environ["TF_ENABLE_ONEDNN_OPTS"]
+    print(f"{timing.processor()}; TensorFlow {version('tensorflow')}, TF_ENABLE_ONEDNN_OPTS={onednn}")
     if names := chosen("speed", SUITE):
         report_speed(names, options.contestants, options.backend)
     if names := chosen("relatives", RELATIVES):

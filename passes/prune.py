@@ -39,8 +39,7 @@ def _objection(members: list[str], index: Index, context: Context) -> str | None
     if sum(len(context.originals(index.nodes[name])) for name in computing) < options.min_cluster_size:
         return f"its cluster is smaller than min_cluster_size ({options.min_cluster_size})"
     has_result = any(
-        name in index.feedable
-        or any(r not in inside or index.nodes[r].op in ASSIGNMENTS for r in index.readers[name])
+        name in index.feedable or any(r not in inside or index.nodes[r].op in ASSIGNMENTS for r in index.readers[name])
         for name in members
         if index.nodes[name].op not in (*ASSIGNMENTS, "NoOp")
     )

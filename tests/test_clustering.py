@@ -106,7 +106,9 @@ def test_work_on_weights_joins_the_cluster_that_uses_it():
 def test_an_untaken_branch_does_not_run():
     f = function(lambda x, i: tf.cond(i < 3, lambda: tf.gather(x * 2, i), lambda: tf.reduce_sum(x) + 1))
     with bridged():
-        assert_close([f(floats(3), tf.constant(i)) for i in (1, 9)], [floats(3)[1] * 2, floats(3).sum() + 1])
+        assert_close(
+            [f(floats(3), tf.constant(i)) for i in (1, 9)], list(np.float32([floats(3)[1] * 2, floats(3).sum() + 1]))
+        )
         assert_offloaded(0.4)
 
 

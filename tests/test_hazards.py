@@ -20,16 +20,20 @@ v1 = tf.compat.v1
 
 def test_import_changes_nothing_and_the_tflite_converter_works():
     run_script("""
-        import os, pathlib, keras, numpy as np, tensorflow as tf
+        import os, pathlib, tensorflow as tf
         environment = dict(os.environ)
         import tfbridge
+        tfbridge.supported_ops()
         mapped = pathlib.Path("/proc/self/maps").read_text()
         assert environment == dict(os.environ) and "libtfbridge" not in mapped and "libonnxruntime" not in mapped
 
         tfbridge.enable(policy="strict")
-        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3, "tanh"), keras.layers.Dense(2)])
-        assert b"fbridge" not in tf.lite.TFLiteConverter.from_keras_model(model).convert()
-        tf.function(model)(np.ones((1, 4), np.float32))
+        model = tf.Module()
+        model.w = tf.Variable(tf.ones([4, 4]))
+        model.f = tf.function(lambda x: tf.tanh(x @ model.w) @ model.w + 1, [tf.TensorSpec([1, 4])])
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([model.f.get_concrete_function()], model)
+        assert b"fbridge" not in converter.convert()
+        model.f(tf.ones([1, 4]))
         assert tfbridge.stats().backend_runs == 1
     """)
 

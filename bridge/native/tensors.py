@@ -28,6 +28,6 @@ class HeldTensor:
             return np.zeros(self.shape, self.dtype)
         memory = (ctypes.c_char * size).from_address(self.address)
         vars(memory)["owner"] = self
-        view = np.frombuffer(memory, self.dtype).reshape(self.shape)
+        view = np.frombuffer(memoryview(memory), self.dtype).reshape(self.shape)
         view.flags.writeable = False
         return view

@@ -46,6 +46,6 @@ def program(arguments: Sequence[Argument], read: Collection[int], *scopes: Scope
                     emit(Step.ELEMENT_IS, index, position, bits)
     for scope in scopes:
         evaluate = Evaluator(scope, spell)
-        for relation, size in list(scope.conditions):
-            emit(_RELATIONS[relation], evaluate(size))
+        for relation, expression in list(scope.conditions):
+            emit(_RELATIONS[relation], evaluate(expression))
     return steps

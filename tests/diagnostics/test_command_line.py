@@ -9,6 +9,7 @@ import pytest
 
 import tfbridge
 from support.bridge import assert_close
+from tfbridge import api
 from tfbridge.cli import main
 
 
@@ -66,6 +67,7 @@ def test_bench(files, kind, as_json, monkeypatch):
 
 
 def test_doctor(as_json, monkeypatch, capsys):
+    monkeypatch.setattr(api, "_keywords", {})  # An earlier test's would beat the flags.
     monkeypatch.setenv("TFBRIDGE_THREADS", "3")
     result = as_json("doctor")
     assert result["ok"] and "cpu" in result["backends"] and result["settings"]["threads"] == 3

@@ -19,7 +19,7 @@ CASES = [
     Case(R.Cumprod, x=floats(2, 9), axis=1, exclusive=True),
     Case(R.Cumprod, x=np.int32([65537] * 3), axis=0, reverse=True),
     Case(R.Cumprod, x=np.float32([0, 1, 1e30, 1e30]), axis=0, guarded=True),
-    Case(R.CumulativeLogsumexp, x=np.float32([-INF, -INF, 0, -30, 1000, INF, INF]), axis=0),
+    Case(R.CumulativeLogsumexp, x=np.float32([-INF, -INF, 0, -30, 1000, INF, INF]), axis=0, since=(2, 19)),
     Case(R.CumulativeLogsumexp, x=floats(3, 2, dtype=np.float64), axis=0, exclusive=True, sums=1),
 ]
 

@@ -32,7 +32,7 @@ CASES = [
     Case(R.EnsureShape, input=floats(2, 3), shape=[3, None]),
     Case(R.EnsureShape, input=floats(2, 3), shape=[2]),
     Case(R.Transpose, x=floats(2, 3, 4), perm=[2, 0, 1]),
-    Case(R.Transpose, x=floats(2, 3, 4), perm=i32([0, -1, -2])),
+    Case(R.Transpose, x=floats(2, 3, 4), perm=i32([0, -1, -2]), since=(2, 19)),
     Case(R.Transpose, x=floats(2, 2), perm=i32([0, 0])),
     Case(R.ConjugateTranspose, x=complexes(2, 3), perm=[1, 0]),
     Case(R.ConjugateTranspose, x=floats(2, 3), perm=[1, 0]),

@@ -3,6 +3,7 @@
 import zlib
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from tensorflow.python.framework import op_def_library
 
@@ -54,12 +55,13 @@ class Case:
     guarded: TensorFlow answers this call though it raises nothing. None accepts either engine.
     sums: the result is a sum whose terms may cancel, so rounding is relative to at least this magnitude.
     compared: the outputs to use, where TensorFlow leaves others undefined.
+    since: the first TensorFlow, as (2, 19), among those tested that neither aborts nor gives a stray NaN here.
     """
 
-    def __init__(self, op, /, *, declined=None, guarded=False, sums=0.0, compared=None, **arguments):
+    def __init__(self, op, /, *, declined=None, guarded=False, sums=0.0, compared=None, since=(), **arguments):
         self.op = op if isinstance(op, str) else RAW_OPS[op]
         self.declined, self.guarded, self.sums, self.compared = declined, guarded, sums, compared
-        self.arguments = arguments
+        self.since, self.arguments = since, arguments
 
     def __repr__(self):
         def short(item):
@@ -181,6 +183,8 @@ def _run_symbolic(graph, inputs, outputs, feeds):
 
 def check(case):
     """TensorFlow's values or error: through the bridge, and again from a translation with symbolic sizes."""
+    if tuple(map(int, tf.__version__.split(".")[:2])) < case.since:
+        pytest.skip("this TensorFlow is no oracle for the case")
     feeds, shapeless = case.feeds, _build(case, shapes=False)
     expected = _run(*shapeless, feeds)
     raises = isinstance(expected, Exception)
