@@ -171,6 +171,6 @@ def _continues(node: Node, made: set[Value]) -> bool:
 
 def _only_clips(node: Node) -> bool:
     """A grid always includes 0, so the bounds must."""
-    bounds = [bound and scalar(bound) for bound in node.inputs[1:]] if node.op == "Clip" else []
+    bounds = [scalar(bound) for bound in operands(node)[1:]] if node.op == "Clip" else []
     low, high = bounds if len(bounds) == 2 else (None, None)
     return node.op == "Relu" or (low == 0 and high is not None and high > 0)
