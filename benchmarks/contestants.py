@@ -41,10 +41,14 @@ def converted(model: Any, x: np.ndarray) -> Call:
     import onnxruntime
     import tf2onnx
 
+    function, spec = inference(model), tf.TensorSpec(x.shape, name="x")
     with tfbridge.disabled():
-        proto, _ = tf2onnx.convert.from_function(inference(model), [tf.TensorSpec(x.shape, name="x")], opset=18)
+        proto, _ = tf2onnx.convert.from_function(function, [spec], opset=18)
     session = onnxruntime.InferenceSession(proto.SerializeToString())
-    return lambda: session.run(None, {"x": x})[0]
+    # Constant tensors that the model captures come out as inputs.
+    captured = {inner.name: outer for outer, inner in function.get_concrete_function(spec).graph.captures}
+    feeds = {each.name: np.asarray(captured.get(each.name, x)) for each in session.get_inputs()}
+    return lambda: session.run(None, feeds)[0]
 
 
 def openvino(model: Any, x: np.ndarray) -> Call:

@@ -21,9 +21,11 @@ def measure(name: str, contestants: Sequence[str], backend: str | None) -> dict[
         tfbridge.reset_stats()
         try:
             calls[contestant] = CONTESTANTS[contestant](model, x)
+            calls[contestant]()
         except Exception as error:
             if contestant in ("tensorflow", "tfbridge"):
                 raise
+            calls.pop(contestant, None)
             failures[contestant] = "not installed" if isinstance(error, ImportError) else "fails"
         clusters = tfbridge.stats().clusters if contestant == "tfbridge" else clusters
     if backend:

@@ -12,6 +12,7 @@ from . import backends, logs, plugin, settings
 from .runtime import background
 from .settings import Settings
 from .translators import TRANSLATORS
+from .translators.nodes import LOOP
 
 _lock = threading.RLock()
 _keywords: dict[str, object] = {}  # Of the last `enable` that had any.
@@ -101,7 +102,7 @@ def set_backend(name: str) -> None:
 
 def supported_ops() -> list[str]:
     """The op types that have a translator. A backend may still lack a kernel for some dtype or attribute."""
-    return sorted(TRANSLATORS)
+    return sorted(TRANSLATORS.keys() - {LOOP})
 
 
 def get_disabled_ops() -> list[str]:

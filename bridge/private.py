@@ -15,7 +15,7 @@ from tensorflow.python.eager.polymorphic_function import function_type_utils
 from tensorflow.python.framework import config
 from tensorflow.python.grappler import tf_optimizer
 from tensorflow.python.ops import resource_variable_ops
-from tensorflow.python.util import nest
+from tensorflow.python.util import _pywrap_util_port, nest
 
 TensorProperties: Any = op_performance_data_pb2.OpInfo.TensorProperties
 
@@ -27,6 +27,10 @@ def c_library() -> Path:
 
 def determinism_enabled() -> bool:
     return bool(config.is_op_determinism_enabled())
+
+
+def onednn_enabled() -> bool:
+    return bool(_pywrap_util_port.IsMklEnabled())
 
 
 def local_task() -> tuple[str, int]:

@@ -33,6 +33,7 @@ def make_context(settings: Settings, **facts: object) -> Context:
         settings.disabled_ops,
         settings.min_cluster_size,
         prune_by_cost=settings.policy == "auto" and settings.min_cluster_size > 1,
+        onednn=private.onednn_enabled(),
         strict=settings.strict,
         settings_id=configurations.number(settings),
     )

@@ -14,6 +14,7 @@ class Options:
     disabled_ops: frozenset[str] = frozenset()
     min_cluster_size: int = 1
     prune_by_cost: bool = False
+    onednn: bool = False  # Whether TensorFlow's own kernels are oneDNN's.
     strict: bool = False  # A translator's bug raises, instead of leaving its node in TensorFlow.
     settings_id: int = 0  # Handed on to the kernels.
 

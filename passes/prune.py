@@ -46,5 +46,5 @@ def _objection(members: list[str], index: Index, context: Context) -> str | None
     if not has_result:
         return "nothing reads its cluster's results"
     if options.prune_by_cost and cost.gain(computing, index, context) < cost.boundary(members, index):
-        return "its cluster does too little work to pay for a call to the backend"
+        return "its cluster would gain too little to pay for a call to the backend"
     return None

@@ -155,7 +155,7 @@ def test_a_control_edge_orders_the_cluster():
     ("options", "reason"),
     [
         ({"min_cluster_size": 4}, "min_cluster_size"),
-        ({"policy": "auto", "min_cluster_size": 2}, "too little work"),
+        ({"policy": "auto", "min_cluster_size": 2}, "gain too little"),
         ({"max_nodes": 3}, "max_nodes"),
     ],
 )
@@ -173,3 +173,20 @@ def test_a_deep_graph_needs_no_recursion():
         return x
 
     assert compare(chain, floats(3)).clusters == 1
+
+
+def test_the_cost_estimate_keeps_products_and_leaves_large_elementwise_chains():
+    def chain(x):
+        for _ in range(40):
+            x = tf.sin(x) * x
+        return x
+
+    with bridged(policy="auto", min_cluster_size=2):
+        for program, x, kept in [
+            (chain, floats(8), 1),
+            (chain, floats(1 << 20), 0),
+            (lambda x: x @ x @ x, floats(700, 700), 1),
+        ]:
+            tfbridge.reset_stats()
+            tfbridge.warm_up(function(program), x)
+            assert tfbridge.stats().clusters == kept

@@ -8,6 +8,7 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.python.grappler import tf_optimizer
 
+from support.windows import onednn
 from tfbridge import Tensor, private
 
 
@@ -21,6 +22,7 @@ def test_tensor_properties_have_a_shape():
 
 def test_the_state_of_the_process():
     assert private.determinism_enabled() is False
+    assert private.onednn_enabled() == onednn()
     assert private.local_task() == ("localhost", 0)
 
 

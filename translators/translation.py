@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,16 +15,19 @@ from .dispatch import translate_node, widen
 from .dtypes import FLOAT32, INT32, INT64, PARTS, from_tensorflow
 from .emitter import FOLD_LIMIT
 from .errors import Unsupported
-from .ir import Value, ordered
+from .ir import Node, Value, ordered
 from .model import Model
 from .rewrites import REWRITES, Graph
 from .sizes import compute_sizes
 from .subgraph import Subgraph, input_name, output_name
-from .symbolic import Dim, Scope, Shape
+from .symbolic import Dim, Scope, Shape, hint
 from .target import Target
 
 #: The name of the extra output, a float32 scalar that is 0 unless the call must be run again in TensorFlow.
 GUARD = "tfbridge_guard"
+
+_MULTIPLICATIONS_PER_ELEMENT = 16  # What a pass over memory costs.
+_SHARED_STEP = 250_000  # A smaller step is not worth splitting.
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Translation:
     feeds: list[int]  # The cluster inputs that the model takes, in its order.
     guarded: bool
     output_shapes: list[Shape]
-    largest_tensor: int  # Elements. Where sizes change, there is no telling: then it is as large as can be.
+    work: float  # Roughly, the multiplications that threads could share. Infinite if sizes change.
 
 
 def translate(
@@ -68,7 +71,8 @@ def translate(
         written = model.write(graph.inputs, graph.outputs)
         taken = {info.name for info in written.proto.graph.input}
         feeds = [index for index in range(len(arguments)) if input_name(index) in taken]
-        return Translation(written, feeds, GUARD in graph.outputs, shapes, _largest_tensor(graph))
+        steps = map(_work, ordered(graph.outputs.values()))
+        return Translation(written, feeds, GUARD in graph.outputs, shapes, sum(s for s in steps if s >= _SHARED_STEP))
     finally:
         b.release()
 
@@ -135,6 +139,13 @@ def _violations(b: Builder) -> Value:
     return b.reduce("Max", b.concat([b.reshape(count, [1]) for count in counts], 0), [0])
 
 
-def _largest_tensor(graph: Graph) -> int:
-    values = (value for node in ordered(graph.outputs.values()) for value in (*node.inputs, *node.outputs) if value)
-    return max((value.size if isinstance(value.size, int) else sys.maxsize for value in values), default=0)
+def _work(node: Node) -> float:
+    sizes = [value.size for value in (*node.inputs[:2], node.outputs[0]) if value]
+    counts = [size if isinstance(size, int) else math.inf for size in sizes]
+    if any(kind in node.op for kind in ("MatMul", "Gemm", "Conv", "Attention")) and all(counts):
+        return math.sqrt(math.prod(counts))
+    if node.op in ("LSTM", "GRU", "RNN"):  # Threads meet after each time step.
+        state, recurrent = node.outputs[-1].size, cast(Value, node.inputs[2]).size
+        step = state * hint(recurrent) / node.attrs["hidden_size"] if isinstance(state, int) else math.inf
+        return step if step < _SHARED_STEP else step * hint(node.outputs[0].shape[0])
+    return _MULTIPLICATIONS_PER_ELEMENT * max(counts)

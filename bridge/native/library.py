@@ -118,6 +118,7 @@ _CORE = {
     "tfbridge_skip_misses": (None, c_int64, c_int64),
     "tfbridge_counters": (c_int, c_int64, _P),
     "tfbridge_reap": (c_int64, _P),
+    "tfbridge_allocator": (_P, _P),
     "tfbridge_hold": (_P, _P),
     "tfbridge_list_copies": (None, c_int),
     "tfbridge_mirrored_bytes": (c_int64,),

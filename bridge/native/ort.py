@@ -46,6 +46,7 @@ _SLOTS = {
     "GetAvailableProviders": 125,
     "ReleaseAvailableProviders": 126,
     "AddSessionConfigEntry": 130,
+    "RegisterAllocator": 176,
     "SessionOptionsAppendExecutionProvider": 216,
     "MemoryInfoGetDeviceType": 225,
     "AddExternalInitializersFromFilesInMemory": 279,
@@ -127,6 +128,7 @@ def environment() -> c_void_p:
     """Never released: results that TensorFlow still holds at exit need it."""
     env = create("CreateEnv", _FATAL, b"tfbridge")
     call("DisableTelemetryEvents", env)
+    call("RegisterAllocator", env, c_void_p(library.core().tfbridge_allocator(_host_memory())))
     return env
 
 
@@ -138,8 +140,8 @@ def session_options(threads: int, config: Mapping[str, str]) -> Iterator[c_void_
         stack.callback(function("ReleaseSessionOptions"), options)
         call("SetSessionLogSeverityLevel", options, _FATAL)
         call("SetIntraOpNumThreads", options, threads)
-        call("DisableCpuMemArena", options)  # A result that TensorFlow adopts would pin its whole arena.
-        for key, value in config.items():
+        call("DisableCpuMemArena", options)  # memory.cc says why, and takes its place.
+        for key, value in {"session.use_env_allocators": "1", **config}.items():
             call("AddSessionConfigEntry", options, key.encode(), value.encode())
         yield options
 

@@ -14,8 +14,8 @@ from ..settings import EXACT, Settings
 from ..translators import Argument, Builder, Subgraph, Unsupported, translate
 from . import cache, conditions
 
-#: A cluster whose tensors are all smaller than this gets no worker threads: ORT would not use them.
-_SMALL_ELEMENTS = 4096
+#: With less work a cluster gets no worker threads. They would wake too late, while TensorFlow's still spin.
+_WORK_FOR_THREADS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _compile(
         b = Builder(backend.target)  # Backends differ in their kernels, so each has its own translation.
         try:
             translation = translate(subgraph, arguments, b, variant.rewrites)
-            threads = settings.thread_count if translation.largest_tensor >= _SMALL_ELEMENTS else 1
+            threads = settings.thread_count if translation.work >= _WORK_FOR_THREADS else 1
             part = cache.Part(backend.name, translation.model, translation.feeds, translation.guarded, threads)
             _open(result, variant.backend, part, dump, variant.precision)
             variant.opened = True
