@@ -4,6 +4,10 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
+
+# Hypothesis also draws the constants of whatever modules are imported by then, which would undo the seeding.
+providers._get_local_constants = lambda: providers._local_constants
 
 # Seeded and quick. `--hypothesis-profile=soak` draws far more, and differently each time.
 settings.register_profile(

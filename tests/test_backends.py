@@ -141,10 +141,7 @@ def test_openvino_is_given_only_what_it_computes_exactly(op, dtype, taken):
 
 
 def test_openvino_gives_tensorflows_answers():
-    if "openvino" not in tfbridge.list_backends():
-        if "GenuineIntel" not in Path("/proc/cpuinfo").read_text():
-            pytest.skip("OpenVINO's plugin offers no device on a processor that is not Intel's")
-        require("openvino")
+    require("openvino")
     kernel, dense = tf.Variable(floats(3, 3, 3, 16)), tf.Variable(floats(16, 32))
 
     def network(images):

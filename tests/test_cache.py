@@ -38,7 +38,7 @@ def test_a_second_process_compiles_nothing(tmp_path):
     assert int(first[1]) > 0 and first[1:] == second[1:]
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"x": X[:1]}, {"activation": tf.sin}, {"threads": 1}], ids=str)
+@pytest.mark.parametrize("change", [{"seed": 1}, {"x": X[:1]}, {"activation": tf.sin}, {"threads": 1}], ids=min)
 def test_the_key_covers_weights_shapes_graph_and_settings(tmp_path, change):
     assert [compilations(tmp_path), compilations(tmp_path), compilations(tmp_path, **change)] == [1, 0, 1]
 

@@ -50,9 +50,11 @@ def check(node: NodeDef, operands: Sequence[Operand], target: Target) -> None:
     if all(o.complete and (o.elements is not None or i not in known) for i, o in enumerate(operands)):
         _attempt(node, operands, target, known, (0, 0, 0), folding=False)
         return
-    refusal = next((Unsupported(f"needs known shapes for {dtype}") for dtype in dtypes if dtype in PARTS), None)
+    complexes = [dtype for dtype in dtypes if dtype in PARTS]  # Most ops have no kernel for them: do not hope for one.
+    shaped = all(operand.complete for operand in operands)
+    refusal = Unsupported(f"needs known shapes for {complexes[0]}") if complexes and not shaped else None
     # A Fourier transform rejects a signal that is shorter than its length.
-    for guess in _guesses(operands, known, _SIZES if refusal is None else (*_SIZES, _LONG)):
+    for guess in _guesses(operands, known, (*_SIZES, _LONG) if complexes else _SIZES):
         try:
             _attempt(node, operands, target, known, guess, folding=False)
             return

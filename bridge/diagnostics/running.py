@@ -81,8 +81,6 @@ class Runner:
         feeds = {input_name(index): _as_pairs(inputs[index]) for index in engine.feeds}
         if engine.backend.declines(feeds.values()):
             raise Unsupported(_GUARDED)
-        if engine.backend.finite_only and not all(np.isfinite(array).all() for array in feeds.values()):
-            raise Unsupported(_GUARDED)
         try:
             outputs = engine.session.run(feeds, _fetches(engine, len(self._types)))
         except ort.OrtError as error:

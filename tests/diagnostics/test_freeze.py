@@ -90,8 +90,10 @@ def test_threads(no_fallback):
 @pytest.mark.parametrize("backend", tfbridge.list_backends())
 def test_each_backend(model, x, backend):
     frozen = tfbridge.freeze(model, x, backend=backend)
-    for values in (x, x, x * np.nan):
-        np.testing.assert_allclose(frozen(values), model(values), rtol=1e-4)
+    for _ in range(2):
+        np.testing.assert_allclose(frozen(x), model(x), rtol=1e-4)
+    # Not through the model: with oneDNN, TensorFlow's own Relu drops a NaN.
+    assert np.isnan(tfbridge.freeze(lambda x: tf.clip_by_value(x * 2, -1, 1), x, backend=backend)(x * np.nan)).all()
     assert tfbridge.verify(model, x, backend=backend).nodes_offloaded == 3
 
 
