@@ -100,6 +100,9 @@ CHECKS: dict[str, tuple[Callable[[], float], float]] = {
 }
 
 if __name__ == "__main__":
-    rows = [(name, measure(), limit) for name, (measure, limit) in tqdm(CHECKS.items())]
+    rows = []
+    for name, (measure, limit) in tqdm(CHECKS.items()):
+        rows.append((name, measure(), limit))
+        tqdm.write(f"{name}: {rows[-1][1]:.3g}", sys.stderr)
     table(["Check", "Measured", "Limit"], rows)
     sys.exit(any(not measured <= limit for _, measured, limit in rows))

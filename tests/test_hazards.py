@@ -11,7 +11,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, function, run_script
-from support.cases import floats
+from support.cases import aligned, floats
 from tfbridge.native import library
 from tfbridge.runtime import kernel
 
@@ -134,8 +134,7 @@ def test_partial_runs():
 
 
 def test_a_fed_array_changed_and_assigned_again():
-    storage = np.zeros(24 * 24 + 16, np.float32)
-    array = storage[-storage.ctypes.data % 64 // 4 :][: 24 * 24].reshape(24, 24)  # Aligned, so that it is not copied.
+    array = aligned(24, 24)
     with bridged(), tf.Graph().as_default(), v1.Session() as session:
         w, fed, x = tf.Variable(array), v1.placeholder(tf.float32, [24, 24]), v1.placeholder(tf.float32, [2, 24])
         assign, y = w.assign(fed, read_value=False), x @ w + 1

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, clusters, function
-from support.cases import floats
+from support.cases import aligned, floats
 from tfbridge.runtime import weights
 
 v1 = tf.compat.v1
@@ -57,6 +57,18 @@ def test_the_next_call_sees_an_update(update, tmp_path):
             UPDATES[update](w, tmp_path)
         assert_offloaded(0)
         assert clusters()[0].compilations == 2  # Frozen, then with the weight as an input.
+
+
+@pytest.mark.parametrize("in_function", [False, True])
+def test_an_array_changed_and_assigned_again(in_function):
+    array, w = aligned(24, 24), tf.Variable(floats(24, 24))
+    f, assign = function(lambda x: x @ w + 1), function(w.assign) if in_function else w.assign
+    with bridged():
+        for seed in range(3):
+            array[:] = floats(24, 24, seed=seed)
+            assign(array)
+            assert_close(f(X), X @ array + 1)
+        assert_offloaded()
 
 
 def test_variables_changed_in_turn_do_not_cost_a_compilation_each():

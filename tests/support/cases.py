@@ -29,6 +29,12 @@ def floats(*shape, dtype=np.float32, low=-2.0, high=2.0, seed=0):
     return np.asarray(_random(shape, seed).uniform(low, high, shape)).astype(dtype)
 
 
+def aligned(*shape):
+    """Zeros at an address at which TensorFlow can use an array without copying it."""
+    storage = np.zeros(np.prod(shape) + 16, np.float32)
+    return storage[-storage.ctypes.data % 64 // 4 :][: np.prod(shape)].reshape(shape)
+
+
 def ints(*shape, dtype=np.int32, low=-9, high=10, seed=0):
     return np.asarray(_random(shape, seed).integers(low, high, shape)).astype(dtype)
 
