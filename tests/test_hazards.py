@@ -100,6 +100,15 @@ def test_another_plugin_is_an_error_and_not_an_abort(tmp_path):
     assert "another Grappler plugin" in done.stdout and "librival.so" in done.stdout and "False" in done.stdout
 
 
+def test_python_keeps_its_denormals(monkeypatch):
+    tiny, seen, on_miss = np.float32([1e-40]), [], kernel.Kernel.on_miss
+    monkeypatch.setattr(kernel.Kernel, "on_miss", lambda *args: (seen.append(tiny * 2), on_miss(*args))[1])
+    with bridged(threads=2):
+        function(lambda x: x @ x)(floats(256, 256))
+        tfbridge.freeze(lambda x: x @ x, floats(256, 256))(floats(256, 256))
+    assert seen and all(each.view(np.int32) for each in [*seen, tiny * 2])
+
+
 def test_a_second_enable():
     with bridged():
         tfbridge.enable()

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -33,6 +34,7 @@ struct Visit {
 };
 
 void Help(const std::shared_ptr<Visit>& visit, Event event, void* payload) {
+  std::fesetenv(FE_DFL_ENV);  // Inherited from a TensorFlow thread, which flushes denormals; NumPy would notice.
   const int gil = python.take_gil();
   std::unique_lock lock(visit->mutex);
   if (visit->state == Visit::kAbandoned) {

@@ -141,7 +141,10 @@ def session_options(threads: int, config: Mapping[str, str]) -> Iterator[c_void_
         call("SetSessionLogSeverityLevel", options, _FATAL)
         call("SetIntraOpNumThreads", options, threads)
         call("DisableCpuMemArena", options)  # memory.cc says why, and takes its place.
-        for key, value in {"session.use_env_allocators": "1", **config}.items():
+        # Workers flush denormals, as TensorFlow's do. The process's first session would apply that to the thread that
+        # opens it too, but the first is always a probe, with one thread.
+        shared = {"session.use_env_allocators": "1", "session.set_denormal_as_zero": str(int(threads > 1))}
+        for key, value in {**shared, **config}.items():
             call("AddSessionConfigEntry", options, key.encode(), value.encode())
         yield options
 
