@@ -55,6 +55,8 @@ def test_ctrl_c_and_then_exit_during_prefetch():
         from tfbridge import passes
         tfbridge.enable(policy="always", min_cluster_size=1)
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+
         def interrupt(graph, context):
             os.kill(os.getpid(), signal.SIGINT)
             return graph
