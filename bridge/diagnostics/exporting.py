@@ -14,7 +14,7 @@ from ..settings import Settings
 from ..translators import Target, Unsupported
 from ..translators.dtypes import ONNX_TYPES, PARTS, from_tensorflow
 from ..translators.ir import Node
-from ..translators.model import OPSET, Model, fits_one_file
+from ..translators.model import OPSET, Model
 from ..translators.subgraph import input_name, output_name
 from . import open_sizes, whole
 from .tracing import Trace, trace
@@ -22,11 +22,11 @@ from .whole import NotOffloadable, Whole
 
 
 class _StandardOps(Target):
-    """The kernels of the CPU backend that the ONNX standard defines."""
+    """The kernels of the CPU backend that the ONNX standard defines. The file may run in any release."""
 
     def __init__(self) -> None:
         self._cpu = backends.resolve("cpu")[0].target
-        vars(self).update(vars(self._cpu))
+        self.name = self._cpu.name
 
     def runs(self, node: Node) -> bool:
         return not node.domain and onnx.defs.has(node.op, OPSET) and self._cpu.runs(node)
@@ -79,8 +79,8 @@ def _check_signature(traced: Trace, function: Whole) -> None:
 
 
 def _standalone(model: Model) -> onnx.ModelProto:
-    if not fits_one_file(model.weights):
-        size = sum(array.nbytes for array in model.weights.values())
+    size = model.proto.ByteSize() + sum(array.nbytes for array in model.weights.values())
+    if size > onnx.checker.MAXIMUM_PROTOBUF:
         raise Unsupported(f"its weights take {size / 1e9:.1f} GB, and one ONNX file holds 2 GB at most")
     return model.standalone()
 

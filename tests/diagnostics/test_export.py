@@ -115,3 +115,12 @@ def test_refusals_name_their_cause_and_keep_the_old_file(tmp_path, x):
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
     with pytest.raises(FileNotFoundError, match="no folder"):
         tfbridge.export(tf.exp, tmp_path / "missing" / "m.onnx", x)
+
+
+def test_only_the_limit_of_a_protobuf_bounds_the_weights(exported, tmp_path, monkeypatch):
+    weights, x = tf.Variable(normal(64, 64)), normal(2, 64)
+    monkeypatch.setattr("tfbridge.translators.model.ONE_FILE_BYTES", 100)  # Where a dump gets a second file.
+    assert_close(run(exported(lambda x: x @ weights, x), x), x @ weights)
+    monkeypatch.setattr("onnx.checker.MAXIMUM_PROTOBUF", 10_000)
+    with pytest.raises(tfbridge.NotOffloadable, match="2 GB at most"):
+        tfbridge.export(lambda x: x @ weights, tmp_path / "large.onnx", x)
