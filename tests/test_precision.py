@@ -96,6 +96,21 @@ def test_products_need_no_calibration(tmp_path):
     assert ops(tmp_path)["DynamicQuantizeMatMul"] == 2
 
 
+def test_products_of_one_input_quantize_it_once(tmp_path):
+    layers = [(weight(32, 8, seed=seed), weight(8, seed=seed)) for seed in range(3)]
+
+    def model(x):
+        return tf.stack([tf.abs(x) @ kernel + bias for kernel, bias in layers])
+
+    with bridged(precision="int8", dump_dir=tmp_path):
+        fn = function(model, tf.TensorSpec([None, 32]))
+        assert is_lowered(fn, model, ROWS)
+        assert (ops(tmp_path)["DynamicQuantizeLinear"], ops(tmp_path)["MatMulIntegerToFloat"]) == (1, 3)
+        assert is_lowered(fn, model, ROWS[:3] * 100) and is_lowered(fn, model, ROWS[:5])
+        assert_close(fn(ROWS * 0), model(ROWS * 0))
+        assert_offloaded()
+
+
 def test_each_channel_has_its_own_scale():
     kernel = tf.Variable(noise(32, 6) * np.float32([1e-6, 1e-3, 1, 1e3, 1e6, 0]))
     with bridged(precision="int8"):

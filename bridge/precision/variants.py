@@ -102,7 +102,7 @@ class Variants:
             quantize_images(graph, selection, limit, calibration.ranges(self._arguments))
         quantize_products(graph, selection, limit)
         self.note = "runs exact, since none of its products suits the int8 kernels"
-        return graph.has("QLinearConv", "DynamicQuantizeMatMul")
+        return graph.has("QLinearConv", "DynamicQuantizeMatMul", "MatMulIntegerToFloat")
 
     def _from_arguments(self) -> Calibration:
         calibration = Calibration(self._subgraph, self._settings)

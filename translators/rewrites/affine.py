@@ -25,6 +25,7 @@ class _Chain(NamedTuple):
     base: Value
     scale: np.ndarray
     shift: np.ndarray
+    origin: str = ""  # Of the last arithmetic. A reshape may be part of any op, which is then no layer.
 
 
 def fold_affine(graph: Graph) -> None:
@@ -50,9 +51,10 @@ def fold_affine(graph: Graph) -> None:
         if y not in starts:
             return None
         base = next(x for x in operands(starts[y]) if x.constant is None)
-        _, scale, shift = chains[y]
+        _, scale, shift, origin = chains[y]
         if (scale == 1).all() and not shift.any():
             return b.reshape(base, y.shape)
+        b.scope.node = origin
         if made_by(chains[y].base, "MatMul"):
             return b.reshape(_into_matmul(graph, base, scale, shift), y.shape)
         if has_weights(graph, base):
@@ -80,7 +82,7 @@ def _start(graph: Graph, x: Value, blocked: bool) -> _Chain | None:
 
 
 def _extend(chain: _Chain, node: Node, x: Value) -> _Chain | None:
-    (base, scale, shift), y = chain, node.outputs[0]
+    (base, scale, shift, _), y = chain, node.outputs[0]
     columns = bool(made_by(base, "MatMul"))
     if node.op == "Reshape":
         return chain if columns else None
@@ -109,7 +111,7 @@ def _extend(chain: _Chain, node: Node, x: Value) -> _Chain | None:
             scale, shift = (scale, shift - vector) if leading else (-scale, vector - shift)
     sizes = np.abs(scale)
     tame = ((sizes < _LARGEST) & ((sizes > 1 / _LARGEST) | (sizes == 0)) & (np.abs(shift) < _LARGEST)).all()
-    return _Chain(base, scale, shift) if tame else None
+    return _Chain(base, scale, shift, node.origin) if tame else None
 
 
 def _scaled(b: Builder, weights: Value, scale: np.ndarray, axis: int) -> Value:

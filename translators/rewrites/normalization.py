@@ -23,6 +23,9 @@ _X_OVER_ROOT, _MEAN_OVER_ROOT = (1, 0, -1), (0, 1, -1)
 _ARITHMETIC = ("Add", "Div", "Mul", "Neg", "Reciprocal", "Sub")
 _MOST_STEPS = 10
 
+#: Other kernels than this release's may take the variance as mean(x²) - mean(x)², which needs a mean near 0.
+_STABLE_VARIANCE = (1, 32)
+
 
 class _Norm(NamedTuple):
     x: Value
@@ -196,6 +199,6 @@ def _emit(b: Builder, norm: _Norm, scale: np.ndarray, offset: np.ndarray) -> Val
         b.op("SkipSimplifiedLayerNormalization", x, x, gamma, shape=x.shape, domain=MICROSOFT)
         y = b.op("SimplifiedLayerNormalization", x, gamma, shape=x.shape, axis=norm.axis, epsilon=norm.epsilon)
         return y + beta if offset.any() else y
-    # Some kernels take the variance as mean(x²) - mean(x)², which cancels unless the mean is already near 0.
-    centered = x - b.reduce("Mean", x, axes, keepdims=True)
-    return b.op("LayerNormalization", centered, gamma, beta, shape=x.shape, axis=norm.axis, epsilon=norm.epsilon)
+    if b.target.release < _STABLE_VARIANCE:
+        x = x - b.reduce("Mean", x, axes, keepdims=True)
+    return b.op("LayerNormalization", x, gamma, beta, shape=x.shape, axis=norm.axis, epsilon=norm.epsilon)
