@@ -1,18 +1,19 @@
 """Long checks of memory and scale, each against its limit: `python -m benchmarks.soak`."""
 
 import gc
+import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
 import tfbridge
 
 from .__main__ import isolated, table
+from .large_graphs import GRAPHS
 from .models import noise
 
 
@@ -47,22 +48,27 @@ def many_models(policy: str) -> float:
     return growth_mb(use_and_drop, 3, 150, policy)
 
 
-def first_call(nodes: int, policy: str | None) -> tuple[float, int]:
+def kept_results() -> float:
+    """Each call has 64 MB of temporaries, which its result must not pin."""
+    x, kept = tf.constant(noise(4096)), []
+
+    def call_and_keep(number: int) -> None:
+        kept.append(tf.function(lambda x: tf.reduce_sum(tf.abs(x[:, None] - x), 0))(x))
+
+    return growth_mb(call_and_keep, 1, 6, "always")
+
+
+def first_call(shape: str, nodes: int, policy: str | None) -> tuple[float, int]:
     """Seconds, tracing included, and the milliseconds that the bridge spent."""
-
-    def deep(x: tf.Tensor) -> tf.Tensor:
-        for step in range(nodes // 4):
-            x = tf.sin(x) * (1 + step * 1e-6) + x
-        return x
-
+    body = GRAPHS[shape](nodes)
     if policy:
         tfbridge.enable(policy=policy)
     tf.function(lambda x: tf.sin(x) * 2 + x)(tf.ones(8))
     tfbridge.reset_stats()
     start = time.perf_counter()
-    tf.function(deep, autograph=False)(tf.ones(8)).numpy()
+    tf.function(body, autograph=False)(tf.ones(8)).numpy()
     stats = tfbridge.stats()
-    assert policy != "always" or stats.backend_runs == 1
+    assert policy != "always" or stats.backend_runs > 0 == stats.tensorflow_runs
     return time.perf_counter() - start, stats.rewrite_ms + stats.compile_ms
 
 
@@ -82,27 +88,25 @@ def large_weights() -> float:
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
 
 
-def slower_first_call(policy: str) -> float:
-    return isolated(first_call, 20_000, policy)[0] / isolated(first_call, 20_000, None)[0]
+def checks() -> Iterator[tuple[str, float, float]]:
+    """The name, figure and limit of each."""
+    for policy in ("auto", "always"):
+        yield f"200,000 calls under {policy}: growth in MB", isolated(many_calls, policy), 20
+        yield f"150 models of 4 MB under {policy}: growth in MB", isolated(many_models, policy), 150
+    yield "Six kept results: growth in MB", isolated(kept_results), 64
+    for shape in GRAPHS:
+        small = statistics.median(isolated(first_call, shape, 2_000, "always")[1] for _ in range(3))
+        plain, auto, always = (isolated(first_call, shape, 20_000, policy) for policy in (None, "auto", "always"))
+        yield f"{shape}, 2,000 to 20,000 nodes: growth of rewrite_ms + compile_ms", always[1] / small, 15
+        yield f"{shape}, 20,000 nodes: first call over TensorFlow's, under auto", auto[0] / plain[0], 2
+        yield f"{shape}, 20,000 nodes: first call over TensorFlow's, under always", always[0] / plain[0], 2
+    yield "2.5 GB of weights: relative error", isolated(large_weights), 1e-4
 
-
-CHECKS: dict[str, tuple[Callable[[], float], float]] = {
-    "200,000 calls: growth in MB": (lambda: isolated(many_calls, "auto"), 20),
-    "200,000 calls, policy always": (lambda: isolated(many_calls, "always"), 20),
-    "150 models of 4 MB: growth in MB": (lambda: isolated(many_models, "auto"), 150),
-    "2,000 to 20,000 nodes: growth of rewrite_ms + compile_ms": (
-        lambda: isolated(first_call, 20_000, "always")[1] / isolated(first_call, 2_000, "always")[1],
-        15,
-    ),
-    "20,000 nodes: first call over TensorFlow's": (lambda: slower_first_call("auto"), 2),
-    "20,000 nodes, policy always": (lambda: slower_first_call("always"), 2),
-    "2.5 GB of weights: relative error": (lambda: isolated(large_weights), 1e-4),
-}
 
 if __name__ == "__main__":
     rows = []
-    for name, (measure, limit) in tqdm(CHECKS.items()):
-        rows.append((name, measure(), limit))
-        tqdm.write(f"{name}: {rows[-1][1]:.3g}", sys.stderr)
+    for row in checks():
+        rows.append(row)
+        print("{}: {:.3g}".format(*row), file=sys.stderr)
     table(["Check", "Measured", "Limit"], rows)
     sys.exit(any(not measured <= limit for _, measured, limit in rows))

@@ -6,9 +6,10 @@ from ..translators.nodes import GraphDef
 from .cluster import cluster
 from .context import Context, Options
 from .encapsulate import encapsulate
-from .loops import fold_loops, unfold_loops
+from .fold_loops import fold_loops
 from .mark import mark
 from .prune import prune
+from .unfold_loops import unfold_loops
 
 PASSES: list[Callable[[GraphDef, Context], GraphDef]] = [fold_loops, mark, cluster, prune, unfold_loops, encapsulate]
 

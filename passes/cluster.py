@@ -14,14 +14,13 @@ from ..translators.nodes import GraphDef
 from ..translators.subgraph import SHAPE_OPS
 from .context import Context
 from .contraction import Contraction
-from .graph import CLUSTER, MARK, Index, copy, plain_op
+from .graph import CLUSTER, MARK, Index, plain_op
 from .regions import Regions
 
 
 def cluster(graph: GraphDef, context: Context) -> GraphDef:
     """Give each marked node the number of its cluster."""
-    result = copy(graph)
-    index = Index(result, context)
+    index = context.index_of_copy(graph)
     regions = Regions(index)
     keys = {name: regions.key(name) for name in index.order if MARK in index.nodes[name].attr}
     constraints = index.dependencies.copy()
@@ -48,7 +47,7 @@ def cluster(graph: GraphDef, context: Context) -> GraphDef:
     numbers: dict[Hashable, int] = {}
     for name in keys:
         index.nodes[name].attr[CLUSTER].i = numbers.setdefault(contraction.group(seed[name]), len(numbers))
-    return result
+    return index.graph
 
 
 def _close_loops(constraints: nx.DiGraph, index: Index, regions: Regions) -> None:

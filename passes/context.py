@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..translators import Subgraph, Target
-from ..translators.nodes import NodeDef, Port
+from ..translators.nodes import GraphDef, NodeDef, Port
 from ..translators.trial import PartialShape
+from .graph import Index
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,19 @@ class Context:
     clusters: list[Cluster] = field(default_factory=list)
     loops: dict[str, Loop] = field(default_factory=dict)
     aliases: dict[str, list[Port]] = field(default_factory=dict)  # For a new node's outputs, old ones of their shapes.
+
+    _index: Index | None = None
+
+    def index(self, graph: GraphDef) -> Index:
+        """Indexing is much of a pass's time, so the latest is kept for the next pass."""
+        if self._index is None or self._index.graph is not graph:
+            self._index = Index(graph, self.preserved)
+        return self._index
+
+    def index_of_copy(self, graph: GraphDef) -> Index:
+        """For a pass that changes attributes alone, and returns the index's `graph`."""
+        self._index = self.index(graph).of_copy()
+        return self._index
 
     def originals(self, node: NodeDef) -> dict[str, str]:
         """The nodes of the user's graph that a computing node stands for, name to op."""

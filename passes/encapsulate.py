@@ -21,7 +21,7 @@ _numbers = itertools.count()
 
 def encapsulate(graph: GraphDef, context: Context) -> GraphDef:
     """Swap each cluster for its kernel and commits, and describe it in `context.clusters`."""
-    index = Index(graph, context)
+    index = context.index(graph)
     variables = Variables(index)
     extractions = [Extraction(f"tfbridge_cluster_{next(_numbers)}", m, index, variables) for m in index.clusters()]
     rewiring = _Rewiring(index, context, extractions)
@@ -78,6 +78,8 @@ class _Rewiring:
             for source in index.dependencies.pred[name]
             if self._owner.get(source) is not extraction
         )
+        for name, commits in extraction.barriers.items():
+            result.node.add(name=name, op="NoOp", device=device, input=[f"^{commit}" for commit in sorted(commits)])
         if extraction.early_reads:
             ready = result.node.add(name=f"{extraction.name}/ready", op="NoOp", device=device)
             self._connect(ready, [], list(outside))

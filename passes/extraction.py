@@ -10,6 +10,9 @@ from ..translators.subgraph import input_name
 from .graph import ASSIGNMENTS, Index, bare
 from .variables import Variables
 
+#: A member that follows more commits waits for one node that follows them all, or the edges would grow quadratically.
+_MOST_COMMITS = 16
+
 
 class Extraction:
     def __init__(self, name: str, members: list[str], index: Index, variables: Variables) -> None:
@@ -19,6 +22,7 @@ class Extraction:
         self.outputs: dict[Port, int] = {}  # Ports in the body, with their positions.
         self.early_reads: dict[str, str] = {}  # Reads that the kernel needs, each with the increment that it precedes.
         self.commits_before: dict[str, frozenset[str]] = {}  # The nearest assignments that each member follows, or is.
+        self.barriers: dict[str, frozenset[str]] = {}  # Nodes that stand for several assignments there.
         self._body: dict[str, NodeDef] = {}
         self._positions: dict[Port, int] = {}
         self._writes: dict[Port, list[str]] = {}  # For each variable, assignments since its value was last worked out.
@@ -40,15 +44,22 @@ class Extraction:
     def _add(self, node: NodeDef) -> None:
         index, name = self._index, node.name
         before = [self.commits_before[source] for source in index.dependencies.pred[name] if source in self._inside]
-        self.commits_before[name] = frozenset().union(*before) if len(before) != 1 else before[0]
+        self.commits_before[name] = frozenset([name]) if node.op in ASSIGNMENTS else self._joined(before)
         if node.op in ASSIGNMENTS:
-            self.commits_before[name] = frozenset([name])
             self._writes.setdefault(self._variables.handle(name), []).append(name)
         elif node.op == "ReadVariableOp":
             value = self._value_of(self._variables.handle(name))
             self._emit(name, "Identity", [value], T=node.attr["dtype"].type)
         elif node.op != "NoOp":
             self._copy(node, [self._operand(*pair) for pair in zip(index.inputs[name], nodes.input_types(node))])
+
+    def _joined(self, groups: list[frozenset[str]]) -> frozenset[str]:
+        commits = groups[0] if len(groups) == 1 else frozenset().union(*groups)
+        if len(commits) <= _MOST_COMMITS:
+            return commits
+        barrier = f"{self.name}/committed_{len(self.barriers)}"
+        self.barriers[barrier] = commits
+        return frozenset([barrier])
 
     def _operand(self, port: Port, dtype: int) -> str:
         if port[0] in self._index.embedded:

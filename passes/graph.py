@@ -1,13 +1,13 @@
-"""A read-only index of a `GraphDef`, and the attributes by which the passes speak to each other."""
+"""An index of a `GraphDef`, and the attributes by which the passes speak to each other."""
 
 from collections.abc import Iterable
+from copy import copy as shallow_copy
 from functools import cached_property
 
 import networkx as nx
 
 from ..translators import nodes
 from ..translators.nodes import GraphDef, NodeDef, Port
-from .context import Context
 
 MARK = "_tfbridge_mark"  # On nodes that may join a cluster. True if the node can be computed at compile time.
 CLUSTER = "_tfbridge_cluster"
@@ -51,6 +51,11 @@ def bare(node: NodeDef, inputs: Iterable[str]) -> NodeDef:
     return NodeDef(name=node.name, op=node.op, input=inputs, attr=attrs)
 
 
+def is_function(graph: GraphDef) -> bool:
+    """Otherwise it is a Session's graph, or that of a function that takes and gives nothing."""
+    return any(node.op in ("_Arg", "_Retval") for node in graph.node)
+
+
 def copy(graph: GraphDef) -> GraphDef:
     result = GraphDef()
     result.CopyFrom(graph)
@@ -60,13 +65,13 @@ def copy(graph: GraphDef) -> GraphDef:
 class Index:
     """Nodes by name, with their edges in both directions."""
 
-    def __init__(self, graph: GraphDef, context: Context) -> None:
+    def __init__(self, graph: GraphDef, preserved: frozenset[str]) -> None:
+        self.graph = graph
         self.nodes: dict[str, NodeDef] = {node.name: node for node in graph.node}
         self.inputs: dict[str, list[Port]] = {name: nodes.data_inputs(node) for name, node in self.nodes.items()}
         self.controls: dict[str, list[str]] = {name: nodes.control_inputs(node) for name, node in self.nodes.items()}
         #: A Session may feed any preserved node. A function has arguments instead.
-        self.in_session = not any(node.op in ("_Arg", "_Retval") for node in graph.node)
-        self.feedable = context.preserved if self.in_session else frozenset()
+        self.feedable = frozenset() if is_function(graph) else preserved
         #: Constants that are copied into each cluster that reads them.
         self.embedded = {
             name
@@ -75,6 +80,13 @@ class Index:
             and name not in self.feedable
             and (self.controls[name] or node.ByteSize() <= _EMBEDDED_BYTES)
         }
+
+    def of_copy(self) -> "Index":
+        """The index of a copy of the graph. It shares the edges, so only attributes may be changed."""
+        index = shallow_copy(self)
+        index.graph = copy(self.graph)
+        index.nodes = dict(zip(self.nodes, index.graph.node))
+        return index
 
     @cached_property
     def readers(self) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from ..translators.dtypes import from_tensorflow
 from ..translators.nodes import GraphDef, NodeDef, Port
 from ..translators.subgraph import SHAPE_OPS
 from .context import Context
-from .graph import ASSIGNMENTS, MARK, XLA_REASON, Index, compiled_by_xla, computes, copy, ops_within, plain_op
+from .graph import ASSIGNMENTS, MARK, XLA_REASON, Index, compiled_by_xla, computes, ops_within, plain_op
 from .variables import Variables
 
 _CONTROL_FLOW = frozenset(["Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch", "_SwitchN"])
@@ -20,8 +20,7 @@ _SIZE_TYPES = _INDEX_TYPES | {tf.float32.as_datatype_enum, tf.float64.as_datatyp
 
 def mark(graph: GraphDef, context: Context) -> GraphDef:
     """Mark the nodes that the backend can take, and record a reason for each other computing node."""
-    result = copy(graph)
-    index = Index(result, context)
+    index = context.index_of_copy(graph)
     judge = _Judge(index, context)
     marked = set()
     for name in index.order:
@@ -34,7 +33,7 @@ def mark(graph: GraphDef, context: Context) -> GraphDef:
     foldable = judge.foldable(marked)
     for name in marked:
         index.nodes[name].attr[MARK].b = name in foldable
-    return result
+    return index.graph
 
 
 class _Judge:
@@ -70,8 +69,7 @@ class _Judge:
         if definition is not None and definition.is_stateful and node.op != "DeepCopy":
             return "has state or side effects"
         operands = [self._operand(port) for port in index.inputs[node.name]]
-        attrs = (item.SerializeToString() for key, item in sorted(node.attr.items()) if key[0] != "_")
-        key = (node.op, *operands, *attrs) if node.op != "Const" else (node.op,)
+        key = _kind(node, operands)
         if key not in self._verdicts:
             self._verdicts[key] = self._try(node, operands)
         return self._verdicts[key]
@@ -100,7 +98,7 @@ class _Judge:
                 found.add(name)
             elif derived and self._on_sizes(name):
                 operands = [self._operand(port) for port in ports]
-                key = (node.op, *operands, str({k: v for k, v in sorted(node.attr.items()) if k[0] != "_"}))
+                key = _kind(node, operands)
                 if key not in verdicts:
                     verdicts[key] = trial.folds(node, operands, self._options.target)
                 if verdicts[key]:
@@ -139,6 +137,12 @@ class _Judge:
     def _is_reference(self, name: str) -> bool:
         definition = nodes.op_def(self._index.nodes[name].op)
         return definition is not None and any(output.is_ref for output in definition.output_arg)
+
+
+def _kind(node: NodeDef, operands: list[trial.Operand]) -> tuple[Any, ...]:
+    """Nodes of one kind get one verdict, so a translator is tried once for all of them."""
+    attrs = (item.SerializeToString() for key, item in sorted(node.attr.items()) if key[0] != "_")
+    return (node.op, *operands, *attrs) if node.op != "Const" else (node.op,)
 
 
 def _type_objection(node: NodeDef) -> str | None:

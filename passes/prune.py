@@ -3,13 +3,12 @@
 from ..translators.nodes import GraphDef
 from . import cost
 from .context import Context
-from .graph import ASSIGNMENTS, CLUSTER, Index, computes, copy
+from .graph import ASSIGNMENTS, CLUSTER, Index, computes
 
 
 def prune(graph: GraphDef, context: Context) -> GraphDef:
     """Trim each cluster's edges, then drop it if it is too small, with a reason for each node."""
-    result = copy(graph)
-    index = Index(result, context)
+    index = context.index_of_copy(graph)
     for members in index.clusters():
         kept = _trimmed(members, index)
         reason = _objection(kept, index, context)
@@ -17,7 +16,7 @@ def prune(graph: GraphDef, context: Context) -> GraphDef:
             del index.nodes[name].attr[CLUSTER]
             if reason and computes(index.nodes[name]):
                 context.reasons[name] = reason
-    return result
+    return index.graph
 
 
 def _trimmed(members: list[str], index: Index) -> list[str]:

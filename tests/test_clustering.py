@@ -62,7 +62,7 @@ def test_random_graphs_keep_their_answers(program, min_cluster_size):
         return [f(floats(3, seed=seed), floats(3, seed=seed + 1)) for seed in range(3)], variable
 
     def no_cycle(graph, context):
-        assert nx.is_directed_acyclic_graph(passes.graph.Index(graph, context).dependencies)
+        assert nx.is_directed_acyclic_graph(context.index(graph).dependencies)
         return graph
 
     expected = run()
@@ -173,6 +173,31 @@ def test_a_deep_graph_needs_no_recursion():
         return x
 
     assert compare(chain, floats(3)).clusters == 1
+
+
+def test_a_long_run_of_assignments_keeps_its_order_with_few_edges(monkeypatch):
+    def run():
+        state, others = tf.Variable(floats(3)), [tf.Variable(floats(3)) for _ in range(40)]
+
+        def program(x):
+            for other in others * 5:
+                x = tf.sin(state.assign(x * 0.5) + other.assign(x + 1)) + x * 0.1
+            with tf.control_dependencies([tf.debugging.check_numerics(x, "finite")]):
+                return x, tf.gather(state, [0, 2])
+
+        return function(program)(floats(3)), state, others
+
+    def count_edges(graph, context):
+        edges.append(sum(len(node.input) for node in graph.node))
+        return graph
+
+    expected, edges = run(), []
+    monkeypatch.setattr("tfbridge.rewriting.PASSES", [count_edges, *passes.PASSES, count_edges])
+    with bridged():
+        assert_close(run(), expected)
+        assert_offloaded(0.9)
+        assert tfbridge.stats().assignments == 400
+    assert edges[1] < 4 * edges[0]
 
 
 def test_the_cost_estimate_keeps_products_and_leaves_large_elementwise_chains():

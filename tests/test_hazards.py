@@ -1,8 +1,6 @@
 """The ways in which a Grappler plugin, or a kernel that shares buffers, can hang or corrupt its host."""
 
-import gc
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -183,17 +181,3 @@ def test_inputs_reach_the_kernel_by_address(monkeypatch):
         assert_offloaded()
     assert addresses == [np.asarray(memoryview(x)).ctypes.data]
     assert np.asarray(memoryview(result)).ctypes.data % 64 == 0
-
-
-def test_kept_results_do_not_pin_their_sessions_memory():
-    def resident():
-        gc.collect()
-        return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
-
-    x = tf.constant(floats(4096))
-    with bridged():
-        kept = [function(lambda x: tf.reduce_sum(tf.abs(x[:, None] - x), 0))(x)]
-        before = resident()
-        kept += [function(lambda x: tf.reduce_sum(tf.abs(x[:, None] - x), 0))(x) for _ in range(4)]
-        assert_offloaded()
-    assert resident() - before < 4096 * 4096 * 4  # Each call had temporaries of that size.

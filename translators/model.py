@@ -74,15 +74,21 @@ def write(inputs: Mapping[str, Value], outputs: Mapping[str, Value], name: str =
     graph.name = name
     names = {value: label for label, value in inputs.items()}
     used, domains = set(), {""}
+    small: dict[tuple[Any, ...], str] = {}  # Axes, shapes and numbers recur, and ORT is slow to load many.
+
+    def declare(array: np.ndarray) -> str:
+        label = f"c{len(names)}"
+        first = small.setdefault((array.dtype, array.shape, array.tobytes()), label) if array.size <= 8 else label
+        if first == label and (weight := _add_initializer(graph, label, array)) is not None:
+            weights[label] = weight
+        return first
 
     def name_of(value: Value | None) -> str:
         if value is None:
             return ""
         if value not in names:
             assert value.constant is not None
-            label = names[value] = f"c{len(names)}"
-            if (weight := _add_initializer(graph, label, value.constant)) is not None:
-                weights[label] = weight
+            names[value] = declare(value.constant)
         used.add(value)
         return names[value]
 

@@ -1,32 +1,28 @@
-"""Opens sessions on one device of one provider, and finds out which kernels it has."""
+"""Opens sessions on one device of one provider."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnx
 
 from ..native import ort
 from ..native.providers import Device
 from ..translators import Builder, Target, Unsupported
 from ..translators.dtypes import FLOAT32
-from ..translators.ir import Node
-from ..translators.model import Model, fits_one_file, single_node_model, weights_path, without, write
+from ..translators.model import Model, fits_one_file, weights_path, without, write
 from ..translators.sizes import SIZES
 from ..translators.target import UNSAFE_OPTIMIZERS
 from .catalog import CPU, Description, Unavailable
-from .precautions import check_pass_through, keep_nans_out, refine_near_zero
+from .targets import ShapedTarget, Trusting
 
 _DISABLED = "optimization.disable_specified_optimizers"
 #: ORT 1.23 merges a Transpose into a float64 MatMul, and then has no kernel for the node, which is named after this.
 _TRANSPOSE_FUSION = "MatmulTransposeFusion"
-_CONFIG = {
-    "session.force_spinning_stop": "1",  # Workers spin during a run, and leave the cores to TensorFlow after it.
-    _DISABLED: ";".join(UNSAFE_OPTIMIZERS),
-}
+#: ORT's search for repeated nodes is quadratic on long chains: 25 s for 30,000. Grappler has made one already.
+_REPEATS, _MOST_NODES_TO_SEARCH = "CommonSubexpressionElimination", 3000
+_CONFIG = {"session.force_spinning_stop": "1"}  # Workers spin during a run, and leave the cores to TensorFlow after it.
 #: Without this, ORT quietly runs on the CPU whatever the provider does not take.
 _NO_FALLBACK = {"session.disable_cpu_ep_fallback": "1"}
 _WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
@@ -42,9 +38,9 @@ class Backend:
             self.target = Target(name, self._loads)
             self.target.release = tuple(map(int, ort.version().split(".")[:2]))
         elif description.compiles:  # Asking would cost a compilation for each op: its list is of what it takes.
-            self.target = _Trusting(Target(name, lambda model: True), description)
+            self.target = Trusting(Target(name, lambda model: True), description)
         else:
-            self.target = _Trusting(_ShapedTarget(name, self._loads), description)
+            self.target = Trusting(ShapedTarget(name, self._loads), description)
 
     @property
     def is_software_adapter(self) -> bool:
@@ -74,17 +70,19 @@ class Backend:
             model.save(optimized_path)
             optimized_path = None
         content, optimize = model.proto.SerializeToString(), not self._description.compiles
+        skipped = [_REPEATS] if len(model.proto.graph.node) > _MOST_NODES_TO_SEARCH else []
+        session = partial(self._session, content, model.weights, threads, optimize, optimized_path)
         try:
-            return self._session(content, model.weights, threads, optimize, optimized_path)
+            return session(skipped)
         except ort.OrtError as error:
             if _TRANSPOSE_FUSION in str(error):
-                return self._session(content, model.weights, threads, optimize, optimized_path, fuse_transposes=False)
+                return session([*skipped, _TRANSPOSE_FUSION])
             if _FALLBACK_REFUSED not in str(error):
                 raise
         rest = without(model.proto, SIZES)
         if rest is None or not self._loads(rest.SerializeToString()):
             raise Unsupported(f"backend {self.name} would leave part of the cluster to the CPU")
-        return self._session(content, model.weights, threads, optimize, optimized_path, fallback=True)
+        return session(skipped, fallback=True)
 
     def test(self) -> None:
         """Raise unless a product with a weight comes out right: in this provider, and to float32's precision."""
@@ -114,13 +112,12 @@ class Backend:
         threads: int,
         optimize: bool,
         optimized_path: Path | None = None,
+        skipped_optimizers: Iterable[str] = (),
         fallback: bool = False,
-        fuse_transposes: bool = True,
     ) -> ort.Session:
         is_cpu = self._description is CPU
         config = _CONFIG if is_cpu or fallback else _CONFIG | _NO_FALLBACK
-        if not fuse_transposes:
-            config = config | {_DISABLED: f"{config[_DISABLED]};{_TRANSPOSE_FUSION}"}
+        config = config | {_DISABLED: ";".join([*UNSAFE_OPTIMIZERS, *skipped_optimizers])}
         if optimized_path and not fits_one_file(weights):
             config = config | {_WEIGHTS_FILE: weights_path(optimized_path).name}
         with ort.session_options(threads if is_cpu else 1, config) as options:
@@ -131,26 +128,3 @@ class Backend:
             if not is_cpu:
                 self.device.attach(options, self._description.options(self.device, threads))
             return ort.Session(model, weights, options, on_device=self.device.memory is not None)
-
-
-class _ShapedTarget(Target):
-    """Asks with real shapes and operands, since a provider other than the CPU's may take an op for some only."""
-
-    def _key(self, node: Node) -> tuple[Any, ...]:
-        modes = [item for item in node.attrs.values() if isinstance(item, str)]
-        operands = [value and (value.dtype, value.constant is None) for value in node.inputs[:6]]
-        return (*super()._key(node), len(node.outputs), node.outputs[0].rank, *modes, *operands)
-
-    def _probe(self, node: Node) -> onnx.ModelProto:
-        return single_node_model(node, shaped=True)
-
-
-class _Trusting(Target):
-    """Another target, less the kernels that give wrong answers."""
-
-    def __init__(self, target: Target, description: Description) -> None:
-        self.name, self._target, self._trusted = target.name, target, description.trusted
-        self.precautions = (partial(refine_near_zero, description.coarse_near_zero), keep_nans_out, check_pass_through)
-
-    def runs(self, node: Node) -> bool:
-        return self._trusted(node) and self._target.runs(node)

@@ -51,7 +51,7 @@ def extract(trace: Trace, settings: Settings, verb: str, target: Target | None =
         context.options = replace(context.options, target=target or context.options.target)
         for each in PASSES[: PASSES.index(mark) + 1]:
             graph = each(graph, context)
-        return Index(graph, context), context.reasons
+        return context.index(graph), context.reasons
 
     refusal = f"cannot {verb} {trace.name}"
     index, reasons = capture.inspect(trace, settings, look, portable=True)

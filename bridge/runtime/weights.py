@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ..native.library import Keeping
 from ..native.tensors import HeldTensor
+from ..passes.graph import is_function
 from ..translators.nodes import GraphDef
 
 #: Weights are frozen again after resting through calls that took this many times as long as a compilation.
@@ -20,8 +21,7 @@ _sessions_in_use = False
 def notice(graph: GraphDef) -> None:
     """Once a v1 Session runs, a variable may share memory with a fed array, and then addresses say nothing."""
     global _sessions_in_use
-    ops = {node.op for node in graph.node}
-    if not ops & {"_Arg", "_Retval"} and ops & {"Placeholder", "VarHandleOp"}:
+    if not is_function(graph) and any(node.op in ("Placeholder", "VarHandleOp") for node in graph.node):
         _sessions_in_use = True
 
 

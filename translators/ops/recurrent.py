@@ -1,4 +1,4 @@
-"""A loop whose body is an LSTM, GRU or plain tanh cell, as one ONNX node. passes/loops.py makes the loop's node."""
+"""A loop whose body is an LSTM, GRU or plain tanh cell, as one ONNX node. passes/fold_loops.py finds the loop."""
 
 from collections.abc import Sequence
 from functools import reduce

@@ -1,4 +1,4 @@
-"""Turns each loop that a backend runs as one op into one node, and back again if that node joins no cluster.
+"""Turns each loop that a backend runs as one op into one node.
 
 Every node by which the rest of the graph knows the loop keeps its name, as an Identity or NoOp behind the new node.
 """
@@ -15,7 +15,7 @@ from ..translators.nodes import LOOP, GraphDef, NodeDef, Port
 from ..translators.subgraph import input_name
 from .context import Context, Loop
 from .frames import Frame, expect
-from .graph import CLUSTER, Index, bare, compiled_by_xla, computes, ops_within, plain_op
+from .graph import Index, bare, compiled_by_xla, computes, ops_within, plain_op
 from .regions import Regions
 
 #: Ops that count as stateful, but change no variable that a loop reads.
@@ -27,8 +27,7 @@ def fold_loops(graph: GraphDef, context: Context) -> GraphDef:
     """Replace the loops that translate. `context.loops` keeps what they were."""
     if all(node.op != "LoopCond" for node in graph.node):
         return graph
-    index = Index(graph, context)
-    folder = _Folder(index, context)
+    folder = _Folder(context.index(graph), context)
     added: list[NodeDef] = []
     for members in folder.frames():
         try:
@@ -50,21 +49,6 @@ def fold_loops(graph: GraphDef, context: Context) -> GraphDef:
         unused.difference_update(loop.makers)
     kept = [node for node in graph.node if node.name not in gone]
     return GraphDef(node=[*kept, *added], versions=graph.versions, library=graph.library)
-
-
-def unfold_loops(graph: GraphDef, context: Context) -> GraphDef:
-    """Put back each loop whose node is in no cluster, and give its nodes that node's reason."""
-    left = [node.name for node in graph.node if node.op == LOOP and CLUSTER not in node.attr]
-    if not left:
-        return graph
-    result = {node.name: node for node in graph.node}
-    for name in left:
-        loop = context.loops.pop(name)
-        for added in loop.added:
-            del result[added]
-        result.update(loop.nodes)
-        context.reasons.update(dict.fromkeys(loop.computing, context.reasons.pop(name)))
-    return GraphDef(node=result.values(), versions=graph.versions, library=graph.library)
 
 
 class _Folder:
