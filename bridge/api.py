@@ -56,13 +56,13 @@ def is_enabled() -> bool:
 def disabled() -> Iterator[None]:
     """`disable()` for the length of a block, in every thread."""
     with _lock:
-        was_enabled, before = is_enabled(), plugin.current()
+        before = plugin.current()
         disable()
     try:
         yield
     finally:
         with _lock:
-            if was_enabled and before is not None and not is_enabled():
+            if before is not None and not is_enabled():
                 plugin.switch(dataclasses.replace(before, **{k: settings.parse(k, v, k) for k, v in _chosen.items()}))
 
 

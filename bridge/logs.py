@@ -1,6 +1,7 @@
 """Logging by topic, and warnings that are given once."""
 
 import logging
+import threading
 import warnings
 
 TOPICS = ("placement", "copies", "debug")
@@ -11,6 +12,7 @@ placement, copies, debug = (_root.getChild(topic) for topic in TOPICS)
 _handler = logging.StreamHandler()
 _handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
 _warned: set[str] = set()
+_lock = threading.RLock()
 
 
 class BridgeWarning(RuntimeWarning):
@@ -28,9 +30,10 @@ def configure(topics: frozenset[str]) -> None:
 
 def warn_once(message: str, key: str | None = None) -> None:
     """Warn, unless a warning with this key (by default, this message) has been given."""
-    if (key or message) in _warned:
-        return
-    _warned.add(key or message)
+    with _lock:
+        if (key or message) in _warned:
+            return
+        _warned.add(key or message)
     try:
         warnings.warn(f"tfbridge: {message}", BridgeWarning, stacklevel=2)
     except BridgeWarning:  # Warnings are errors here, but on one of our threads nobody would see it raised.

@@ -13,7 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import counters, private, rewriting
+from . import counters, logs, private, rewriting
 from .diagnostics import bypass
 from .native import grappler, library, ort
 from .native.library import Event
@@ -31,13 +31,23 @@ Hook = Callable[[GraphDef, dict[str, Any]], GraphDef]
 _hooks: dict[int, Hook] = {}  # By thread.
 _installing = threading.Lock()
 
+_has_threads = False  # A graph has run, or a provider has started, so a forked child would lack their threads.
+_stays_off = False  # This is such a child.
+
 
 def switch(settings: Settings | None) -> None:
     """Turn the bridge on with these settings, or off."""
-    global _settings
+    global _settings, _has_threads
+    if settings is not None and _stays_off:
+        logs.warn_once(
+            "the bridge stays off, since this process was forked from one that had used it. Fork before the first "
+            'graph runs, or use multiprocessing\'s "spawn".'
+        )
+        return
     if settings is not None:
         with _installing:
             install()
+        _has_threads |= settings.backend.partition(":")[0] != "cpu"
     elif _settings is None:
         return
     _settings = settings
@@ -85,7 +95,7 @@ def install() -> None:
     library.checked(core.tfbridge_register_kernel)
     library.checked(api.TF_LoadPluggableDeviceLibrary, bytes(library.PATH))
     atexit.register(_close)
-    os.register_at_fork(after_in_child=lambda: switch(None))  # The child has none of ORT's threads.
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _fallback_config() -> Any:
@@ -113,6 +123,13 @@ def _other_plugins() -> list[str]:
     return found + [name for name in ("zentf", "intel_extension_for_tensorflow") if importlib.util.find_spec(name)]
 
 
+def _after_fork() -> None:
+    """The native core has turned itself off. A server that forks its workers before it loads a model gets it back."""
+    global _stays_off, _installing
+    _stays_off, _installing = _has_threads, threading.Lock()
+    switch(None if _stays_off else _settings)
+
+
 def _close() -> None:
     library.core().tfbridge_close_gate()
     background.close()
@@ -123,6 +140,8 @@ def _close() -> None:
 @library.Handler
 def _handle(event: int, payload: int) -> int:
     """Runs on a helper thread while one of TensorFlow's waits. Nothing may escape from it."""
+    global _has_threads
+    _has_threads = True
     with background.no_collection(), background.contained():
         if event == Event.OPTIMIZE:
             return _optimize(library.Optimization.from_address(payload))

@@ -119,15 +119,35 @@ def test_old_versions_are_refused(monkeypatch):
         ort._base.__wrapped__()
 
 
-def test_a_forked_child_has_the_bridge_off_and_exits():
+def test_a_child_keeps_the_bridge_only_if_it_is_forked_before_the_first_graph():
     done = run_script("""
-        import multiprocessing, tensorflow as tf, tfbridge
-        tfbridge.enable(policy="always")
-        f = tf.function(lambda x: tf.exp(x) + 1)
-        f(tf.ones(10_000))
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            print(pool.apply(tfbridge.is_enabled))
-        f(tf.ones(10_000))
-        print(tfbridge.is_enabled(), tfbridge.stats().backend_runs)
+        import faulthandler, gc, os, sys, numpy as np, tensorflow as tf, tfbridge
+
+        def in_a_child(work):
+            if not os.fork():
+                faulthandler.dump_traceback_later(60, exit=True)
+                print(*work())
+                sys.exit()
+            assert os.wait()[1] == 0
+
+        def serve():
+            return tfbridge.warm_up(f, x).numpy()[0, 0], tfbridge.is_enabled(), tfbridge.stats().backend_runs
+
+        def outlive_the_threads():
+            global f, frozen
+            tfbridge.enable()
+            answer = tfbridge.warm_up(frozen, x)[0, 0]
+            del f, frozen
+            gc.collect()
+            return answer, tfbridge.is_enabled()
+
+        tfbridge.enable(policy="always", threads=2)
+        f, x = tf.function(lambda x: x @ x + 1), np.ones((256, 256), np.float32)
+        in_a_child(serve)
+        print(*serve(), flush=True)
+        frozen = tfbridge.freeze(lambda x: x @ x, x)
+        in_a_child(outlive_the_threads)
+        print(*serve())
     """)
-    assert done.stdout.split() == ["False", "True", "2"]
+    assert done.stdout.splitlines() == ["257.0 True 1", "257.0 True 1", "256.0 False", "257.0 True 2"]
+    assert done.stderr.count("tfbridge: the bridge stays off") == 1

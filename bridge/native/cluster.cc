@@ -30,7 +30,9 @@ void Cluster::Compute(TF_OpKernelContext* context) {
     tf::GetInput(context, i, reinterpret_cast<TF_Tensor**>(&inputs[i]), status.get());
   }
   const Tensors outputs = Ok(status.get()) ? Answer(inputs, status.get()) : Tensors();
-  for (size_t i = 0; i < outputs.size() && Ok(status.get()); ++i) tf::SetOutput(context, i, outputs[i].get(), status.get());
+  for (size_t i = 0; i < outputs.size() && Ok(status.get()); ++i) {
+    tf::SetOutput(context, i, outputs[i].get(), status.get());
+  }
   if (!Ok(status.get())) tf::OpKernelContext_Failure(context, status.get());
 }
 

@@ -28,6 +28,10 @@ struct Counters {
     return process;
   }
 
+  void Read(int64_t* out) const {
+    for (const auto& value : values) *out++ = value;
+  }
+
   void Add(Counter counter, int64_t amount) {
     values[counter].fetch_add(amount, std::memory_order_relaxed);
     Process().values[counter].fetch_add(amount, std::memory_order_relaxed);

@@ -58,7 +58,9 @@ void DeviceEngine::Answer(const Tensors& inputs, Counters& counters, Result& res
   if (!allocator_) Prepare();
   Mirrors in_use;
   Values fed;
-  for (size_t at = 0; at < feeds_.size(); ++at) fed.push_back(Feed(at, inputs[feeds_[at]].get(), in_use, counters, result));
+  for (size_t at = 0; at < feeds_.size(); ++at) {
+    fed.push_back(Feed(at, inputs[feeds_[at]].get(), in_use, counters, result));
+  }
   Values fetched = RunBound(fed);
   fed.clear();
   in_use.clear();
@@ -77,7 +79,8 @@ void DeviceEngine::Answer(const Tensors& inputs, Counters& counters, Result& res
     const TF_Tensor* tensor = result.outputs.emplace_back(Download(fetched[index].get(), output_types_[index])).get();
     const size_t bytes = tf::TensorByteSize(tensor);
     Count(Copy::kResult, index, bytes, counters, result);
-    output_mirrors_[index] = bytes ? std::make_shared<Mirror>(memory_, Hold(tensor), std::move(fetched[index]), this) : nullptr;
+    output_mirrors_[index] =
+        bytes ? std::make_shared<Mirror>(memory_, Hold(tensor), std::move(fetched[index]), this) : nullptr;
   }
   Mirror::EvictBeyond(mirror_bytes_);
   result.outcome = Result::kAnswered;

@@ -21,7 +21,8 @@ class DeviceEngine : public Engine {
 
   void Answer(const Tensors& inputs, Counters& counters, Result& result) const override;
   void Prepare() const;
-  Owned<OrtValue> Feed(size_t position, const TF_Tensor* tensor, Mirrors& in_use, Counters& counters, Result& result) const;
+  Owned<OrtValue> Feed(size_t position, const TF_Tensor* tensor, Mirrors& in_use, Counters& counters,
+                       Result& result) const;
   Values RunBound(const Values& fed) const;
   Owned<TF_Tensor> Download(const OrtValue* value, int type) const;
   void Transfer(const OrtValue* from, OrtValue* to) const;

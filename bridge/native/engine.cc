@@ -14,7 +14,9 @@ Engine::Engine(const EngineSpec& spec, std::vector<int> output_types)
   for (int64_t feed : feeds_) names_.push_back(InputName(feed));
   for (size_t index = 0; index < output_types_.size(); ++index) names_.push_back(OutputName(index));
   if (spec.guarded) names_.push_back("tfbridge_guard");
-  for (const auto& name : names_) (input_names_.size() < feeds_.size() ? input_names_ : output_names_).push_back(name.c_str());
+  for (const auto& name : names_) {
+    (input_names_.size() < feeds_.size() ? input_names_ : output_names_).push_back(name.c_str());
+  }
 }
 
 Result Engine::Run(const Tensors& inputs, Counters& counters) const {
@@ -38,7 +40,9 @@ void Engine::Answer(const Tensors& inputs, Counters& counters, Result& result) c
   Check(ort::Run(session_.get(), nullptr, input_names_.data(), reinterpret_cast<OrtValue**>(fed.data()), fed.size(),
                  output_names_.data(), fetched.size(), reinterpret_cast<OrtValue**>(fetched.data())));
   if (guarded() && *static_cast<float*>(Data(fetched.back().get())) != 0) return;
-  for (size_t index = 0; index < output_types_.size(); ++index) AdoptOutput(std::move(fetched[index]), counters, result);
+  for (size_t index = 0; index < output_types_.size(); ++index) {
+    AdoptOutput(std::move(fetched[index]), counters, result);
+  }
   result.outcome = Result::kAnswered;
 }
 

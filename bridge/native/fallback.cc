@@ -32,8 +32,9 @@ void Fallback::Start(TF_Status* status) {
   const TF_Buffer buffer{graph_.data(), graph_.size(), nullptr};
   tf::GraphImportGraphDef(graph.get(), &buffer, import.get(), status);
   if (tf::GetCode(status) != TF_OK) return;
-  for (size_t i = 0; i < feeds_.size(); ++i) feeds_[i] = {tf::GraphOperationByName(graph.get(), InputName(i).c_str()), 0};
-  for (size_t i = 0; i < fetches_.size(); ++i) fetches_[i] = {tf::GraphOperationByName(graph.get(), OutputName(i).c_str()), 0};
+  const auto find = [&](const std::string& name) { return tf::GraphOperationByName(graph.get(), name.c_str()); };
+  for (size_t i = 0; i < feeds_.size(); ++i) feeds_[i] = {find(InputName(i)), 0};
+  for (size_t i = 0; i < fetches_.size(); ++i) fetches_[i] = {find(OutputName(i)), 0};
   tf::SetConfig(options.get(), config->data(), config->size(), status);
   session_ = tf::NewSession(graph.get(), options.get(), status);
 }
@@ -45,8 +46,9 @@ Tensors Fallback::Run(const Tensors& inputs, TF_Status* status) {
   const TF_Buffer inline_run{on_this_thread->data(), on_this_thread->size(), nullptr};
   const auto start = std::chrono::steady_clock::now();
   Tensors outputs(fetches_.size());
-  tf::SessionRun(session_, slow_ ? nullptr : &inline_run, feeds_.data(), Pointers(inputs), feeds_.size(), fetches_.data(),
-                 reinterpret_cast<TF_Tensor**>(outputs.data()), fetches_.size(), nullptr, 0, nullptr, status);
+  tf::SessionRun(session_, slow_ ? nullptr : &inline_run, feeds_.data(), Pointers(inputs), feeds_.size(),
+                 fetches_.data(), reinterpret_cast<TF_Tensor**>(outputs.data()), fetches_.size(), nullptr, 0, nullptr,
+                 status);
   slow_ = std::chrono::steady_clock::now() - start > std::chrono::milliseconds(2);
   return outputs;
 }

@@ -11,7 +11,8 @@ namespace tfbridge {
 
 class Fallback {
  public:
-  Fallback(const std::string& graph, size_t inputs, size_t outputs) : graph_(graph), feeds_(inputs), fetches_(outputs) {}
+  Fallback(const std::string& graph, size_t inputs, size_t outputs)
+      : graph_(graph), feeds_(inputs), fetches_(outputs) {}
   ~Fallback();
   // On failure `status` holds the error that plain TensorFlow would have raised.
   Tensors Run(const Tensors& inputs, TF_Status* status);

@@ -1,7 +1,8 @@
 // The host allocator that ORT's sessions share.
 //
 // ORT's arena is no use here: one result that TensorFlow keeps would pin all of it. With plain malloc, each run faults
-// its large temporaries in again, page by page. So large blocks get huge pages, and a few freed ones are kept for reuse.
+// its large temporaries in again, page by page. So large blocks get huge pages, and some are kept for reuse.
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <cstdlib>
@@ -91,6 +92,8 @@ void* AllocateOrThrow(const void* self, size_t size) {
 }  // namespace
 
 TFBRIDGE_EXPORT const void* tfbridge_allocator(const OrtMemoryInfo* memory) {
+  const auto unlock = [] { pool.mutex.unlock(); };
+  pthread_atfork([] { pool.mutex.lock(); }, unlock, unlock);  // Or a child could find it locked for good.
   return new Allocator{1, AllocateOrThrow, Free, [](const Allocator* self) { return self->memory; }, {}, memory};
 }
 

@@ -168,7 +168,7 @@ class Session:
         self.pointer = create(
             "CreateSessionFromArray", environment(), model, c_size_t(len(model)), options, on_device=on_device
         )
-        self._release = weakref.finalize(self, function("ReleaseSession", on_device), self.pointer)
+        self._release = weakref.finalize(self, _release_session, self.pointer, on_device, os.getpid())
         self._release.atexit = False
 
     def hand_over(self) -> c_void_p:
@@ -183,22 +183,17 @@ class Session:
             for index, array in enumerate(arrays):
                 inputs[index] = wrap(array)
             fed, fetched = (library.array(c_char_p, map(str.encode, each)) for each in (feeds, names))
-            call(
-                "Run",
-                self.pointer,
-                None,
-                fed,
-                inputs,
-                c_size_t(len(fed)),
-                fetched,
-                c_size_t(len(names)),
-                outputs,
-                on_device=self._on_device,
-            )
+            arguments = fed, inputs, c_size_t(len(fed)), fetched, c_size_t(len(fetched)), outputs
+            call("Run", self.pointer, None, *arguments, on_device=self._on_device)
             return [_copy(c_void_p(value)) for value in outputs]
         finally:
             for value in filter(None, (*inputs, *outputs)):
                 function("ReleaseValue")(c_void_p(value))
+
+
+def _release_session(pointer: c_void_p, on_device: bool, process: int) -> None:
+    if process == os.getpid():  # A forked child would wait for ever for the session's threads.
+        function("ReleaseSession", on_device)(pointer)
 
 
 @cache

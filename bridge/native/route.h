@@ -11,7 +11,10 @@ namespace tfbridge {
 // A step of the program that decides whether a call's shapes fit. Operands are inputs and axes, or earlier steps.
 // Keep in step with bridge/runtime/conditions.py.
 struct Step {
-  enum : int64_t { kConst, kSize, kElement, kAdd, kMul, kFloorDiv, kMin, kMax, kZero, kNonZero, kNotNegative, kRank, kSizeIs, kElementIs };
+  enum : int64_t {
+    kConst, kSize, kElement, kAdd, kMul, kFloorDiv, kMin, kMax,  // These give a number,
+    kZero, kNonZero, kNotNegative, kRank, kSizeIs, kElementIs    // and these must hold.
+  };
   int64_t kind, first, second, third;
 };
 

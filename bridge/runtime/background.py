@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,17 @@ def wait() -> None:
 
 def close() -> None:
     _worker.shutdown(cancel_futures=True)
+
+
+def _forget_threads() -> None:
+    """A forked child has none of them, and nothing that they had begun will end."""
+    global _worker, _lock, _uncollected
+    if _uncollected and _was_collecting:
+        gc.enable()
+    _worker, _lock, _uncollected = ThreadPoolExecutor(1, thread_name_prefix="tfbridge"), threading.RLock(), 0
+
+
+os.register_at_fork(after_in_child=_forget_threads)
 
 
 @contextmanager
