@@ -6,15 +6,28 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from . import never_slower, speed, startup, timing
+from . import never_slower, speed, startup
 from .contestants import CONTESTANTS
 from .models import RELATIVES, SUITE
 
 PARTS = ("speed", "relatives", "never-slower", "startup")
+
+
+def processor() -> str:
+    facts = dict(line.split(":", 1) for line in Path("/proc/cpuinfo").read_text().splitlines() if ":" in line)
+    facts = {key.strip(): value.strip() for key, value in facts.items()}
+    features = [
+        name
+        for name in ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_tile")
+        if name in facts.get("flags", "").split()
+    ]
+    model = f"family {facts.get('cpu family')}, model {facts.get('model')}"
+    return f"{facts.get('model name')} ({model}; {', '.join(features)}), {len(os.sched_getaffinity(0))} cores"
 
 
 def isolated(function: Callable[..., Any], *args: Any) -> Any:
@@ -71,7 +84,7 @@ def main() -> None:
         return [name for name in names if part in options.parts and name in (options.only or names)]
 
     onednn = os.environ["TF_ENABLE_ONEDNN_OPTS"]
-    print(f"{timing.processor()}; TensorFlow {version('tensorflow')}, TF_ENABLE_ONEDNN_OPTS={onednn}")
+    print(f"{processor()}; TensorFlow {version('tensorflow')}, TF_ENABLE_ONEDNN_OPTS={onednn}")
     if names := chosen("speed", SUITE):
         report_speed(names, options.contestants, options.backend)
     if names := chosen("relatives", RELATIVES):

@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 import tfbridge
+from tfbridge.diagnostics import rounds
 
-from . import timing
 from .models import noise
 
 Call = Callable[[], object]
@@ -103,10 +103,10 @@ def measure(name: str) -> dict[str, Any]:
     while time.perf_counter() - start < 3:
         bridged()
     tfbridge.reset_stats()
-    seconds = timing.interleave({"tensorflow": plain, "tfbridge": bridged}, rounds=2 * timing.ROUNDS - 1)
+    seconds = rounds.interleave({"tensorflow": plain, "tfbridge": bridged}, rounds=2 * rounds.ROUNDS - 1)
     stats = tfbridge.stats()
     return {
-        "speedup": timing.speedups(seconds)["tfbridge"],
+        "speedup": rounds.speedups(seconds)["tfbridge"],
         "tensorflow_ms": statistics.median(seconds["tensorflow"]) * 1e3,
         "share_in_backend": stats.backend_runs / max(stats.backend_runs + stats.tensorflow_runs, 1),
     }
@@ -129,6 +129,6 @@ def kernel_overhead(length: int = 200) -> dict[str, float]:
     clusters = chain(lambda x: tf.sin(x) + 1)
     clusters()
     assert tfbridge.stats().backend_runs == length
-    seconds = timing.interleave({"empty": empty, "clusters": clusters})
+    seconds = rounds.interleave({"empty": empty, "clusters": clusters})
     whole = statistics.median(c - e for c, e in zip(seconds["clusters"], seconds["empty"])) / length
     return {"cluster_us": whole * 1e6}

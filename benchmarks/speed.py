@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 import tfbridge
+from tfbridge.diagnostics import rounds
 
-from . import timing
 from .contestants import CONTESTANTS, bridge, inference
 from .models import RELATIVES, SUITE, noise
 
@@ -34,11 +34,11 @@ def measure(name: str, contestants: Sequence[str], backend: str | None) -> dict[
     errors = {each: float(np.abs(call() - expected).max() / np.abs(expected).max()) for each, call in calls.items()}
 
     square = tf.constant(noise(1024, 1024))
-    seconds = timing.interleave({**calls, "matmul": lambda: (square @ square).numpy()})
+    seconds = rounds.interleave({**calls, "matmul": lambda: (square @ square).numpy()})
     median = {each: statistics.median(times) for each, times in seconds.items()}
     del seconds["matmul"]
     return {
-        "speedup": {**timing.speedups(seconds), **failures},
+        "speedup": {**rounds.speedups(seconds), **failures},
         "error": errors,
         "clusters": clusters,
         "tensorflow_ms": median["tensorflow"] * 1e3,

@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.linalg import LinAlgError
 
-from tfbridge.tensor import arithmetic, arrays, reductions
-from tfbridge.tensor.arrays import Array, Axis, DType, api, array, cast, dtype_of, is_tf
-from tfbridge.tensor.reductions import reduce
-from tfbridge.tensor.wrapper import Tensor, operation, unwrapped, wrap
+from .tensor import arithmetic, arrays, reductions
+from .tensor.arrays import Array, Axis, DType, api, array, cast, dtype_of, is_tf
+from .tensor.reductions import reduce
+from .tensor.wrapper import Tensor, operation, unwrapped, wrap
 
 __all__ = ["LinAlgError", "cholesky", "cholesky_inverse", "inv", "lstsq", "norm", "pinv", "svd"]
 

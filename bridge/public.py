@@ -16,12 +16,12 @@ from .api import (
 )
 from .counters import Stats, reset_stats, stats
 from .diagnostics.explaining import explain, report
-from .diagnostics.exporting import export
-from .diagnostics.freezing import Frozen, freeze
 from .diagnostics.reports import Report
 from .diagnostics.verifying import Verification, verify
-from .diagnostics.whole import NotOffloadable
 from .logs import BridgeWarning
+from .standalone.exporting import export
+from .standalone.freezing import Frozen, freeze
+from .standalone.whole import NotOffloadable
 from .tensor import Tensor
 
 __all__ = [

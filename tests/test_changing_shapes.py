@@ -9,6 +9,7 @@ import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, clusters, function
 from support.cases import floats
 from tfbridge.translators import symbolic
+from tfbridge.translators.evaluator import Evaluator
 
 
 def test_causal_attention_with_200_shapes():
@@ -83,7 +84,7 @@ def test_an_expression_holds_for_every_call_that_meets_its_conditions(steps, fir
     assert [getattr(each, "hint", each) for each in expressions] == calculate(first)
     binary = {"add": int.__add__, "mul": int.__mul__, "min": min, "max": max, "floordiv": lambda a, b: a // (b or 1)}
     for call in [(a, b, c) for a in (1, 2, 7) for b in (1, 3, 8) for c in (-4, 0, 5)]:
-        value = symbolic.Evaluator(
+        value = Evaluator(
             scope,
             lambda kind, a, b, call=call: binary[kind](a, b) if kind in binary else call[a] if kind == "size" else a,
         )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import symbolic
-from .dtypes import INT64, PARTS
+from .dtypes import INT64, PARTS, as_pairs
 from .elementwise import broadcast
 from .emitter import Emitter
 from .errors import require
@@ -181,7 +181,7 @@ class Builder(Emitter):
     def as_pairs(self, x: Value) -> Value:
         """A complex tensor as real numbers, with a last axis for the real and imaginary parts."""
         if x.constant is not None:
-            return self.const(np.stack([x.constant.real, x.constant.imag], -1))
+            return self.const(as_pairs(x.constant))
         assert x.producer is not None and x.producer.inputs[0] is not None
         return x.producer.inputs[0]
 

@@ -54,3 +54,8 @@ def from_tensorflow(enum: int) -> np.dtype:
     if not numeric or (result := np.dtype(dtype.as_numpy_dtype)) not in {*ONNX_TYPES, *PARTS}:
         raise Unsupported(f"{dtype.name} tensors cannot go to ONNX Runtime")
     return result
+
+
+def as_pairs(array: np.ndarray) -> np.ndarray:
+    """An array as a model takes it: a complex one gets a last axis of 2. It is a view, if the array is contiguous."""
+    return np.ascontiguousarray(array[..., None]).view(PARTS[array.dtype]) if array.dtype in PARTS else array

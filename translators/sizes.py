@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from .dtypes import INT64, ONNX_TYPES
+from .evaluator import Evaluator
 from .ir import Node, Value, ordered
 from .rewrites import Graph
 from .scaled import Scaled
 from .subgraph import input_name
-from .symbolic import Evaluator
 
 #: The origin of these nodes. No TensorFlow node can have it as its name.
 SIZES = "(sizes)"

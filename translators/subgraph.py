@@ -38,9 +38,8 @@ class Subgraph:
             graph.node.add(name=input_name(index), op="Placeholder").attr["dtype"].type = dtype
         graph.node.extend(body)
         for index, (port, dtype) in enumerate(outputs):
-            graph.node.add(name=output_name(index), op="Identity", input=[nodes.port_name(*port)]).attr[
-                "T"
-            ].type = dtype
+            output = graph.node.add(name=output_name(index), op="Identity", input=[nodes.port_name(*port)])
+            output.attr["T"].type = dtype
         return cls(graph)
 
     @cached_property

@@ -17,8 +17,8 @@ from .errors import Unsupported
 
 Terms: TypeAlias = dict[tuple[int, ...], int]  # Sorted atom numbers -> coefficient.
 
-_RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge}
-_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"floordiv": operator.floordiv, "min": min, "max": max}
+RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge}
+FUNCTIONS: dict[str, Callable[[int, int], int]] = {"floordiv": operator.floordiv, "min": min, "max": max}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Scope:
     def decide(self, relation: str, size: Dim, needed: bool = True) -> bool:
         """Whether `size relation 0` holds in this call. The answer becomes a condition unless it always holds."""
         if isinstance(size, int):
-            return bool(_RELATIONS[relation](size, 0))
+            return bool(RELATIONS[relation](size, 0))
         low, negated_high = _minimum(size), _minimum(-size)
         if low is not None and (low > 0 or (low == 0 and relation == ">=")):
             return relation != "=="
@@ -62,7 +62,7 @@ class Scope:
             return relation == "!="
         if size.hint is None:
             raise Unsupported("needs a size that depends on the data")
-        holds = bool(_RELATIONS[relation](size.hint, 0))
+        holds = bool(RELATIONS[relation](size.hint, 0))
         if not holds:
             relation, size = {"==": ("!=", size), "!=": ("==", size), ">=": (">=", -size - 1)}[relation]
         assert isinstance(size, Symbolic)
@@ -202,24 +202,16 @@ def same_shape(left: Iterable[Dim], right: Iterable[Dim]) -> bool:
 
 def minimum(left: Dim, right: Dim) -> Dim:
     """`min`, without a condition on which is smaller."""
-    return (
-        left
-        if _never_negative(right - left)
-        else right
-        if _never_negative(left - right)
-        else _apply("min", left, right)
-    )
+    if _never_negative(right - left):
+        return left
+    return right if _never_negative(left - right) else _apply("min", left, right)
 
 
 def maximum(left: Dim, right: Dim) -> Dim:
     """`max`, without a condition on which is larger."""
-    return (
-        left
-        if _never_negative(left - right)
-        else right
-        if _never_negative(right - left)
-        else _apply("max", left, right)
-    )
+    if _never_negative(left - right):
+        return left
+    return right if _never_negative(right - left) else _apply("max", left, right)
 
 
 def is_short(size: Dim, limit: int) -> bool:
@@ -241,46 +233,6 @@ def product(sizes: Iterable[Dim]) -> Dim:
 def hint(size: Dim) -> int:
     """Today's value with no condition, for estimates that cannot change a result."""
     return (size.hint or 1) if isinstance(size, Symbolic) else size
-
-
-class Evaluator:
-    """Spells sizes out in another language, each part once.
-
-    `emit(kind, first, second)` gets `const`, an atom's kind, `add` or `mul`, and returns its result.
-    """
-
-    def __init__(self, scope: Scope, emit: Callable[[str, Any, Any], Any]) -> None:
-        self._scope, self._emit = scope, emit
-        self._atoms: dict[int, Any] = {}
-        self._sizes: dict[Dim, Any] = {}
-
-    def __call__(self, size: Dim) -> Any:
-        if size not in self._sizes:
-            self._sizes[size] = self._emit("const", size, 0) if isinstance(size, int) else self._sum(size)
-        return self._sizes[size]
-
-    def _sum(self, size: Symbolic) -> Any:
-        self._spell_atoms(size)
-        total = None
-        for atoms, factor in size.terms.items():
-            term, *others = [self._atoms[n] for n in atoms] + ([self(factor)] if factor != 1 or not atoms else [])
-            for other in others:
-                term = self._emit("mul", term, other)
-            total = term if total is None else self._emit("add", total, term)
-        return total
-
-    def _spell_atoms(self, size: Symbolic) -> None:
-        # An atom's arguments have lower numbers, so ascending order needs no recursion however deep they nest.
-        needed, pending = set(), [size]
-        while pending:
-            for number in {n for atoms in pending.pop().terms for n in atoms}:
-                if number not in needed and number not in self._atoms:
-                    needed.add(number)
-                    pending += [arg for arg in self._scope.atoms[number].args if isinstance(arg, Symbolic)]
-        for number in sorted(needed):
-            atom = self._scope.atoms[number]
-            args = map(self, atom.args) if atom.kind in _FUNCTIONS else atom.args
-            self._atoms[number] = self._emit(atom.kind, *args)
 
 
 def _is_size(value: object) -> bool:
@@ -321,7 +273,7 @@ def _never_negative(size: Dim) -> bool:
 def _apply(kind: str, left: Dim, right: Dim) -> Dim:
     sizes = [size if isinstance(size, Symbolic) else int(size) for size in (left, right)]
     hints: list[Any] = [size.hint if isinstance(size, Symbolic) else size for size in sizes]
-    value = None if None in hints else _FUNCTIONS[kind](*hints)
+    value = None if None in hints else FUNCTIONS[kind](*hints)
     scope = next((size.scope for size in sizes if isinstance(size, Symbolic)), None)
     if scope is None:
         assert value is not None

@@ -10,7 +10,7 @@ import onnx
 import tensorflow as tf
 
 from .. import api, counters
-from ..diagnostics.reports import Printable, Table
+from ..diagnostics.printing import Printable, Table
 from ..native import ort
 from ..runtime import agreement
 from .console import one_line

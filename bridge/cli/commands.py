@@ -7,8 +7,9 @@ import onnx
 import tensorflow as tf
 
 from .. import api
-from ..diagnostics import explaining, exporting, verifying
-from ..diagnostics.reports import Printable, Table
+from ..diagnostics import explaining, verifying
+from ..diagnostics.printing import Printable, Table
+from ..standalone import exporting
 from . import checkup, models, timing
 from .console import Step
 

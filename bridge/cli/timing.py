@@ -2,21 +2,18 @@
 
 import statistics
 import time
-import timeit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
-from tqdm import trange
 
 from .. import api, counters, plugin
-from ..diagnostics.reports import Printable, Table
+from ..diagnostics.printing import Printable, Table
+from ..diagnostics.rounds import interleave
 from .console import Step
 from .models import Loaded
-
-_ROUND_SECONDS = 0.1
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,19 +60,15 @@ def measure(model: Loaded, rounds: int, step: Step) -> Timing:
     step("running TensorFlow")
     with api.disabled():
         plain()
-        calls = max(1, round(_ROUND_SECONDS / min(timeit.repeat(plain, number=1, repeat=3))))
     step("compiling")
     with switched_on():
         cold, start = counters.stats(), time.perf_counter()
         api.warm_up(bridged)
         warm_up, warm = time.perf_counter() - start, counters.stats()
         step("timing")
-        times = [
-            [timeit.timeit(each, number=calls) / calls * 1e3 for each in (plain, bridged)]
-            for _ in trange(rounds, unit="round", leave=False, disable=None)
-        ]
+        seconds = interleave({"tensorflow": plain, "tfbridge": bridged}, rounds)
         end = counters.stats()
-    plain_ms, bridged_ms = map(statistics.median, zip(*times))
+    plain_ms, bridged_ms = (statistics.median(times) * 1e3 for times in seconds.values())
     return Timing(
         speedup=plain_ms / bridged_ms,
         tensorflow_ms=plain_ms,

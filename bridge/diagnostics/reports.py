@@ -1,61 +1,18 @@
-"""The reports of `explain` and `report`, as data, text, HTML and JSON."""
+"""The reports of `explain` and `report`."""
 
 import collections
-import dataclasses
-import html
-import json
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
-from tabulate import tabulate
 
 from .. import counters
 from ..passes.context import Edge
 from ..records import ClusterRecord, GraphRecord
+from .printing import Printable, Table, counted
 
 _LISTED = 4  # Items in one cell of a table. The data has them all.
-
-
-class Table(NamedTuple):
-    title: str
-    headers: Sequence[str]
-    rows: Sequence[Sequence[object]]
-
-
-class Printable:
-    """A dataclass that shows itself as a headline and tables."""
-
-    def headline(self) -> str:
-        raise NotImplementedError
-
-    def tables(self) -> list[Table]:
-        raise NotImplementedError
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain lists, dicts, strings and numbers. A number that JSON lacks, such as infinity, is None."""
-        return dataclasses.asdict(self, dict_factory=lambda items: {k: _plain(v) for k, v in items})  # type: ignore[call-overload]
-
-    def to_json(self, indent: int | None = 2) -> str:
-        return json.dumps(self.to_dict(), indent=indent)
-
-    def __str__(self) -> str:
-        return "\n\n".join([self.headline(), *(f"{title}\n{body}" for title, body in self._drawn("simple"))])
-
-    __repr__ = __str__
-
-    def _repr_html_(self) -> str:
-        tables = (f"<h4>{html.escape(title)}</h4>{body}" for title, body in self._drawn("html"))
-        return f'<div style="white-space: pre-line"><p>{html.escape(self.headline())}</p>{"".join(tables)}</div>'
-
-    def _drawn(self, style: str) -> list[tuple[str, str]]:
-        return [
-            (table.title, str(tabulate(table.rows, table.headers, style, disable_numparse=True)))
-            for table in self.tables()
-            if table.rows
-        ]
 
 
 @dataclass(frozen=True)
@@ -161,10 +118,6 @@ def reasons_table(title: str, nodes: Iterable[DeclinedNode]) -> Table:
     return Table(title, ["count", "reason", "ops", "nodes"], rows)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def _facts(record: ClusterRecord) -> dict[str, Any]:
     def info(edge: Edge) -> TensorInfo:
         return TensorInfo(edge.name, tf.as_dtype(edge.dtype).name, edge.shape, edge.kind)
@@ -227,9 +180,3 @@ def _tally(ops: Iterable[str]) -> str:
 
 def _some(items: Sequence[str]) -> str:
     return "\n".join(items if len(items) <= _LISTED + 1 else [*items[:_LISTED], f"and {len(items) - _LISTED} more"])
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return list(value) if isinstance(value, tuple) else value

@@ -1,9 +1,7 @@
 """Runs a cluster in its backend from Python, compiled as the kernel would compile it."""
 
-import ctypes
 import threading
 import timeit
-import weakref
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from .. import counters, private
-from ..native import library, ort
+from ..native import ort
 from ..runtime.compiler import Engine, compile_cluster, inputs_read
 from ..settings import EXACT, Settings
 from ..translators import Argument, Subgraph, Unsupported, nodes
-from ..translators.dtypes import PARTS, from_tensorflow
-from ..translators.subgraph import input_name, output_name
-from ..translators.translation import GUARD
+from ..translators.dtypes import PARTS, as_pairs, from_tensorflow
+from ..translators.subgraph import input_name
 
 _GUARDED = "its values need TensorFlow's kernels"
 _SMALL_BYTES, _SHORT_SECONDS = 1 << 20, 150e-6  # The time includes that of `Session.run` itself.
@@ -78,67 +75,13 @@ class Runner:
             return np.inf
 
     def _run(self, engine: Engine, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        feeds = {input_name(index): _as_pairs(inputs[index]) for index in engine.feeds}
+        feeds = {input_name(index): as_pairs(inputs[index]) for index in engine.feeds}
         if engine.backend.declines(feeds.values()):
             raise Unsupported(_GUARDED)
         try:
-            outputs = engine.session.run(feeds, _fetches(engine, len(self._types)))
+            outputs = engine.session.run(feeds, engine.fetches(len(self._types)))
         except ort.OrtError as error:
             raise Unsupported(f"backend {engine.backend.name} failed to run: {error}") from None
         if engine.guarded and outputs.pop():
             raise Unsupported(_GUARDED)
         return [x.view(dtype)[..., 0] if dtype in PARTS else x for x, dtype in zip(outputs, self._types)]
-
-
-class Binding:
-    """A call that is set up once, on arrays of its own, so that a run is one call into C. For one thread at a time."""
-
-    def __init__(self, engine: Engine, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
-        """`inputs` and `outputs` are those of a call that the engine has answered. Their shapes are kept."""
-        self._engine, self._guard = engine, np.zeros((), np.float32) if engine.guarded else None
-        self._inputs = [(index, np.empty_like(inputs[index], order="C")) for index in engine.feeds]
-        self._outputs = [np.empty_like(array, order="C") for array in outputs]
-        fetched = self._outputs if self._guard is None else [*self._outputs, self._guard]
-        self._run, self._call = (
-            ort.function("Run", on_device=engine.backend.device.memory is not None),
-            (
-                engine.session.pointer,
-                None,
-                _texts([input_name(index) for index in engine.feeds]),
-                self._values([array for _, array in self._inputs]),
-                ctypes.c_size_t(len(self._inputs)),
-                _texts(_fetches(engine, len(outputs))),
-                ctypes.c_size_t(len(fetched)),
-                self._values(fetched),
-            ),
-        )
-
-    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray] | None:
-        """None if the run or its guard fails, or a result has another shape this time."""
-        for index, array in self._inputs:
-            array[...] = inputs[index]
-        if self._engine.backend.declines(array for _, array in self._inputs):
-            return None
-        if status := self._run(*self._call):
-            ort.function("ReleaseStatus")(ctypes.c_void_p(status))
-            return None
-        return None if self._guard else [array.copy() for array in self._outputs]
-
-    def _values(self, arrays: Sequence[np.ndarray]) -> Any:
-        values = [ort.wrap(_as_pairs(array)) for array in arrays]
-        for value in values:
-            weakref.finalize(self, ort.function("ReleaseValue"), value).atexit = False
-        return library.array(ctypes.c_void_p, values)
-
-
-def _fetches(engine: Engine, count: int) -> list[str]:
-    return [*map(output_name, range(count)), *[GUARD] * engine.guarded]
-
-
-def _texts(names: Sequence[str]) -> Any:
-    return library.array(ctypes.c_char_p, map(str.encode, names))
-
-
-def _as_pairs(array: np.ndarray) -> np.ndarray:
-    """A complex array as the model takes it. It is a view, if the array is contiguous."""
-    return np.ascontiguousarray(array[..., None]).view(PARTS[array.dtype]) if array.dtype in PARTS else array

@@ -22,7 +22,8 @@ from ..translators.nodes import GraphDef, NodeDef
 from . import capture
 from .differences import Difference, Tolerance, first_in_cluster, producer
 from .explaining import rewritten
-from .reports import DeclinedNode, Printable, Table, counted, reasons_table
+from .printing import Printable, Table, counted
+from .reports import DeclinedNode, reasons_table
 from .running import Runner
 from .tracing import Trace, trace
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from ..diagnostics.reports import counted
+from ..diagnostics.printing import counted
 from ..passes.context import Cluster, Context, Edge
 from ..passes.encapsulate import OP
 from ..passes.graph import computes

@@ -10,7 +10,7 @@ from .. import backends
 from ..native import ort
 from ..settings import Settings
 from ..translators import Argument, Subgraph, Unsupported, translate
-from ..translators.dtypes import PARTS
+from ..translators.dtypes import as_pairs
 from ..translators.precision.images import Key, clip_before_pools, measured_values
 from ..translators.precision.scales import Range
 from ..translators.precision.selection import Selection
@@ -96,14 +96,10 @@ class Calibration:
         names = [output.name for output in translation.model.proto.graph.output]
         for sample in samples:
             with suppress(ort.OrtError):  # Such as an index out of range, for which TensorFlow raises.
-                figures = session.run({input_name(i): _as_fed(sample[i]) for i in translation.feeds}, names)
+                figures = session.run({input_name(i): as_pairs(sample[i]) for i in translation.feeds}, names)
                 for key, lows, highs, means in zip(keys, figures[::3], figures[1::3], figures[2::3]):
                     if (found := statistics.merged(self._ranges.get(key), lows, highs, means)) is not None:
                         self._ranges[key] = found
-
-
-def _as_fed(array: np.ndarray) -> np.ndarray:
-    return np.stack([array.real, array.imag], -1) if array.dtype in PARTS else array
 
 
 def _same(one: Sample, other: Sample) -> bool:

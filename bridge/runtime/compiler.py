@@ -12,6 +12,8 @@ from ..precision.calibration import Calibration
 from ..precision.variants import Variants
 from ..settings import EXACT, Settings
 from ..translators import Argument, Builder, Subgraph, Unsupported, translate
+from ..translators.subgraph import output_name
+from ..translators.translation import GUARD
 from . import cache, conditions
 
 #: With less work a cluster gets no worker threads. They would wake too late, while TensorFlow's still spin.
@@ -25,6 +27,10 @@ class Engine:
     feeds: list[int]
     guarded: bool
     precision: str = EXACT
+
+    def fetches(self, count: int) -> list[str]:
+        """The names of the model's outputs, for a cluster that has `count`."""
+        return [*map(output_name, range(count)), *[GUARD] * self.guarded]
 
 
 @dataclass

@@ -7,7 +7,8 @@ from typing import Any
 from ..translators import Argument
 from ..translators.dtypes import INT32, INT64
 from ..translators.emitter import FOLD_LIMIT
-from ..translators.symbolic import Evaluator, Scope
+from ..translators.evaluator import Evaluator
+from ..translators.symbolic import Scope
 
 
 class Step(enum.IntEnum):

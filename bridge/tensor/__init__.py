@@ -1,5 +1,5 @@
 """One array type for NumPy and TensorFlow. Its functions are in `tfbridge.numeric` and `tfbridge.linalg`."""
 
-from tfbridge.tensor.wrapper import Tensor
+from .wrapper import Tensor
 
 __all__ = ["Tensor"]

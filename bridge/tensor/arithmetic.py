@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbridge.tensor import arrays
-from tfbridge.tensor.arrays import Array, DType, api, cast, dtype_of, is_tf, promote, result_type, widen
+from . import arrays
+from .arrays import Array, DType, api, cast, dtype_of, is_tf, promote, result_type, widen
 
 Binary = Callable[[Array, Array], Array]
 

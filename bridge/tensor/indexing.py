@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbridge.tensor import arrays
-from tfbridge.tensor.arrays import Array, is_tf, shape_of
+from . import arrays
+from .arrays import Array, is_tf, shape_of
 
 
 def read(x: Array, key: Any) -> Array:

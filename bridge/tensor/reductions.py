@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfbridge.tensor import arrays
-from tfbridge.tensor.arrays import Array, Axis, api, cast, dtype_of, is_tf, normalize_axes, widen
+from . import arrays
+from .arrays import Array, Axis, api, cast, dtype_of, is_tf, normalize_axes, widen
 
 
 def reduce(name: str, x: Array, axis: Axis, keepdims: bool) -> Array:

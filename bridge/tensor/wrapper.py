@@ -12,10 +12,10 @@ from typing import Any, Literal, ParamSpec, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from tfbridge import private
-from tfbridge.tensor import arithmetic, arrays, indexing
-from tfbridge.tensor.arithmetic import Binary
-from tfbridge.tensor.arrays import Array, DType, is_tf
+from .. import private
+from . import arithmetic, arrays, indexing
+from .arithmetic import Binary
+from .arrays import Array, DType, is_tf
 
 Backend = Literal["numpy", "tensorflow"]
 P = ParamSpec("P")

@@ -6,7 +6,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import TARGET, Case, assert_same, check, floats, ints
+from support.cases import TARGET, Case, assert_same, check, checking, floats, ints
 from support.elements import (
     FLOATS,
     arrays,
@@ -40,11 +40,7 @@ CASES = [
     Case(R.Relu6Grad, gradients=ints(4), features=np.int32([0, 1, 6, 7])),
     Case(R.ReluGrad, gradients=floats(2, 3), features=floats(1, 3)),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.sampled_from(OPS), st.sampled_from(FLOATS).flatmap(arrays))

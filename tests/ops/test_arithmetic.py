@@ -1,11 +1,10 @@
 import ml_dtypes
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, Const, check, complexes, floats, ints
+from support.cases import Case, Const, check, checking, complexes, floats, ints
 from support.elements import (
     FLOATS,
     SIGNED,
@@ -58,11 +57,7 @@ CASES = [
     Case(R.BiasAddGrad, out_backprop=floats(0, 3)),
     Case(R.BiasAddGrad, out_backprop=ints(2, 3), declined="wrap"),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.sampled_from(ANY_NUMBER), operands(FLOATS + SIGNED + UNSIGNED))

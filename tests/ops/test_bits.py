@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, complexes, floats, ints
+from support.cases import Case, check, checking, complexes, floats, ints
 from support.elements import SIGNED, UNSIGNED, edges, every_pair, operands
 
 R = tf.raw_ops
@@ -24,11 +23,7 @@ CASES = [
     Case(R.Bitcast, input=floats(3, 2), type=tf.complex64),
     Case(R.Bitcast, input=floats(3), type=tf.int32, declined="reinterpret"),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.sampled_from(BINARY), operands(SIGNED + UNSIGNED))

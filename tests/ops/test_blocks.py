@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, Const, check, floats, ints
+from support.cases import Case, Const, check, checking, floats, ints
 from support.movement import i32, integers, shapes, tensors
 
 R = tf.raw_ops
@@ -24,11 +23,7 @@ CASES = [
     Case(R.DepthToSpace, input=floats(0, 2, 3, 4), block_size=2),
     Case(R.DepthToSpace, input=floats(1, 2, 3, 6), block_size=2),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data())

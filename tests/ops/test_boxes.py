@@ -1,11 +1,10 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from support.cases import Case, check, floats, ints
+from support.cases import Case, check, checking, floats, ints
 
 R = tf.raw_ops
 IMAGES = floats(2, 5, 7, 3)
@@ -53,11 +52,7 @@ CASES = [
     suppress(5, soft_nms_sigma=np.float32(0.5), guarded=True),
     suppress(5, soft_nms_sigma=0.5, declined="soft"),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.tuples(*[st.integers(1, 12)] * 4), st.sampled_from(["bilinear", "nearest"]), st.data())

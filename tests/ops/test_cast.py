@@ -5,7 +5,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import RTOL, Case, check, complexes, floats, ints
+from support.cases import RTOL, Case, check, checking, complexes, floats, ints
 from support.elements import (
     FLOATS,
     NOT_FINITE,
@@ -33,11 +33,7 @@ CASES = [
     Case(R.Cast, x=np.complex64([0, 1, 1j]), DstT=tf.bool),
     Case(R.Cast, x=floats(3, low=0), DstT=tf.uint8, Truncate=True),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @pytest.mark.parametrize("truncate", [False, True])

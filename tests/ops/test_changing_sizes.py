@@ -8,8 +8,8 @@ import tensorflow as tf
 from support.cases import TARGET, assert_same, floats
 from tfbridge.translators import Argument, Subgraph, nodes, translate
 from tfbridge.translators.builder import Builder
+from tfbridge.translators.evaluator import Evaluator
 from tfbridge.translators.subgraph import input_name
-from tfbridge.translators.symbolic import Evaluator
 
 R = tf.raw_ops
 

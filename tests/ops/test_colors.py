@@ -1,11 +1,10 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from support.cases import Case, check, floats, ints
+from support.cases import Case, check, checking, floats, ints
 
 R = tf.raw_ops
 
@@ -25,11 +24,7 @@ CASES = [
     Case(R.AdjustContrastv2, images=floats(4, 5, 1), contrast_factor=0.0, sums=1),
     Case(R.AdjustContrastv2, images=floats(4, 5), contrast_factor=2.0),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(

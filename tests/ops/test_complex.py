@@ -1,8 +1,7 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 
-from support.cases import Case, Const, check, complexes, floats
+from support.cases import Case, Const, checking, complexes, floats
 
 R = tf.raw_ops
 
@@ -29,8 +28,4 @@ CASES = [
     Case(R.Xdivy, x=complexes(2), y=complexes(2), declined="complex64"),
     Case(R.ClipByValue, t=complexes(2), clip_value_min=0j, clip_value_max=1 + 1j, declined="complex64"),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)

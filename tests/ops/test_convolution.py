@@ -1,10 +1,9 @@
 import ml_dtypes
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, Const, check, floats, ints
+from support.cases import Case, Const, check, checking, floats, ints
 from support.windows import CHANNELS, FLOATS, Geometry, geometries, skip_without_onednn
 
 F64 = np.float64
@@ -108,17 +107,8 @@ ONEDNN_CASES = [
     fused("_FusedDepthwiseConv2dNative", STRIDED, ["BiasAdd", "Relu6"]),
     fused("_FusedDepthwiseConv2dNative", DILATED, ["BiasAdd", "_FusedHardSwish"]),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
-
-
-@pytest.mark.parametrize("case", ONEDNN_CASES, ids=repr)
-def test_onednn_case(case):
-    skip_without_onednn()
-    check(case)
+test_case = checking(CASES)
+test_onednn_case = checking(ONEDNN_CASES, before=skip_without_onednn)
 
 
 @given(geometries(explicit=True, dilated=True), CHANNELS, CHANNELS, st.integers(1, 2), FLOATS, st.booleans())

@@ -1,9 +1,8 @@
 import numpy as np
-import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, floats, ints
+from support.cases import Case, check, checking, floats, ints
 from support.windows import CHANNELS, FLOATS, Geometry, geometries, skip_without_onednn
 
 F64 = np.float64
@@ -64,17 +63,8 @@ ONEDNN_CASES = [
     *(gradient(op, Geometry((5, 6), (3, 2), 2, first=True)) for op in (INPUT, FILTER, *DEPTHWISE)),
     *(gradient(op, Geometry((4, 5, 3), (2, 3, 2), dilations=2, first=True)) for op in (INPUT_3D, FILTER_3D)),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
-
-
-@pytest.mark.parametrize("case", ONEDNN_CASES, ids=repr)
-def test_onednn_case(case):
-    skip_without_onednn()
-    check(case)
+test_case = checking(CASES)
+test_onednn_case = checking(ONEDNN_CASES, before=skip_without_onednn)
 
 
 @given(st.sampled_from([INPUT, FILTER]), geometries(explicit=True), CHANNELS, CHANNELS, FLOATS)

@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, bools, check, complexes, floats
+from support.cases import Case, bools, check, checking, complexes, floats
 from support.movement import REAL, i32, i64, index_types, integers, shapes, tensors
 
 R = tf.raw_ops
@@ -37,11 +36,7 @@ CASES = [
     Case(R.OneHot, indices=np.uint8([[0, 255]]), depth=i32(300), on_value=True, off_value=False, axis=1),
     Case(R.OneHot, indices=i32([1]), depth=i32(-1), on_value=1, off_value=0),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.sampled_from([np.int32, np.int64, f32, f64]), st.lists(st.integers(-30, 30), min_size=3, max_size=3))

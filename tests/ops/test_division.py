@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, floats, ints
+from support.cases import Case, check, checking, floats, ints
 from support.elements import FLOATS, SIGNED, UNSIGNED, edges, every_pair, operands
 
 R = tf.raw_ops
@@ -24,11 +23,7 @@ CASES = [
     Case(R.FloorMod, x=ints(0), y=np.int32(0)),
     Case(R.DivNoNan, x=floats(3), y=[[2.0], [4.0]]),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.sampled_from(ANY_NUMBER), operands(FLOATS + SIGNED + UNSIGNED))

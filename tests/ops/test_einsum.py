@@ -1,11 +1,10 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from support.cases import Case, check, complexes, floats, ints
+from support.cases import Case, check, checking, complexes, floats, ints
 
 R = tf.raw_ops
 
@@ -38,11 +37,7 @@ CASES = [
     Case(R.Einsum, inputs=[ints(2, 3, high=2**31), ints(3, 4, high=2**31)], equation="ij,jk->k"),
     Case(R.Einsum, inputs=[complexes(2), complexes(2)], equation="i,i->", declined="complex64"),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data(), st.integers(1, 2), st.sampled_from([np.float32, np.float64, np.int32, np.int64]))

@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, floats
+from support.cases import Case, check, checking, floats
 from support.elements import FLOATS, arrays, every_pair, sweep
 
 R = tf.raw_ops
@@ -18,11 +17,7 @@ CASES = [
     Case(R.Atan2, y=np.float32([[0], [-0.0]]), x=np.float32([-1, -0.0, 0, 1])),
     Case(R.Log1p, x=floats(5, low=0, dtype=np.float16)),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.sampled_from(OPS), st.sampled_from(FLOATS).flatmap(arrays))

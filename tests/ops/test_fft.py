@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, complexes, floats
+from support.cases import Case, check, checking, complexes, floats
 
 R = tf.raw_ops
 
@@ -28,11 +27,7 @@ CASES = [
     Case(R.RFFT, input=floats(4), fft_length=np.int32([2, 2])),
     Case(R.RFFT, input=np.float32([1, np.inf, 2, 3]), fft_length=[4], guarded=True),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.lists(st.integers(0, 3), max_size=2), st.integers(1, 300), st.integers(0, 2), st.booleans(), st.booleans())

@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, bools, check, floats, ints
+from support.cases import Case, bools, check, checking, floats, ints
 from support.movement import REAL, i32, i64, integers, shapes, tensors
 
 R = tf.raw_ops
@@ -26,11 +25,7 @@ CASES = [
     Case(R.DynamicPartition, data=floats(2), partitions=i32([0]), num_partitions=2),
     Case(R.DynamicPartition, data=floats(2, 0), partitions=i32([0, 1]), num_partitions=2, declined="empty"),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data(), st.sampled_from(["float32", "float16", "float64", "int32", "int64", "int8", "uint8", "bool"]))

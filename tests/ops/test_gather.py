@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, Const, check, floats, ints
+from support.cases import Case, Const, check, checking, floats, ints
 from support.movement import i32, i64, index_types, integers, shapes, tensors
 
 R = tf.raw_ops
@@ -38,11 +37,7 @@ CASES = [
     Case(R.UnravelIndex, indices=i32([6]), dims=i32([2, 3])),
     Case(R.UnravelIndex, indices=i32([0]), dims=i32([2, 0])),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data())

@@ -1,8 +1,7 @@
 import ml_dtypes
-import pytest
 import tensorflow as tf
 
-from support.cases import Case, check, complexes, floats, ints
+from support.cases import Case, checking, complexes, floats, ints
 
 R = tf.raw_ops
 
@@ -15,8 +14,4 @@ CASES = [
     Case(R.PreventGradient, input=floats(2), message="no"),
     Case(R.IdentityN, input=[floats(2), ints(3)]),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)

@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, Const, check, complexes, floats
+from support.cases import Case, Const, check, checking, complexes, floats
 from support.movement import i32, i64, index_types, integers, shapes, tensors
 
 R = tf.raw_ops
@@ -27,11 +26,7 @@ CASES = [
     Case(R.Tile, input=floats(2, 1, 3), multiples=i32([2, 3, 1])),
     Case(R.Tile, input=floats(2), multiples=i64([-1])),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data())

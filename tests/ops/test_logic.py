@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, bools, check, complexes, floats, ints
+from support.cases import Case, bools, check, checking, complexes, floats, ints
 from support.elements import FLOATS, SIGNED, UNSIGNED, arrays, broadcastable, every_pair, operands
 
 R = tf.raw_ops
@@ -34,11 +33,7 @@ CASES = [
     Case(R.SelectV2, condition=[[False], [False]], t=floats(3), e=floats()),
     Case(R.SelectV2, condition=bools(9), t=bools(9, seed=1), e=bools(9, seed=2)),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.sampled_from(COMPARISONS), operands(FLOATS + SIGNED + UNSIGNED))

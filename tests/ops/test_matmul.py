@@ -1,12 +1,11 @@
 import ml_dtypes
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from support.cases import Case, Const, check, complexes, floats, ints
+from support.cases import Case, Const, check, checking, complexes, floats, ints
 from support.windows import skip_without_onednn
 
 R = tf.raw_ops
@@ -61,17 +60,8 @@ ONEDNN_CASES = [
     fused("BiasAdd", "Add", args=[floats(4), floats(2, 4)]),
     fused("BiasAdd", "Relu", args=[floats(1, 4)]),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
-
-
-@pytest.mark.parametrize("case", ONEDNN_CASES, ids=repr)
-def test_onednn_case(case):
-    skip_without_onednn()
-    check(case)
+test_case = checking(CASES)
+test_onednn_case = checking(ONEDNN_CASES, before=skip_without_onednn)
 
 
 @given(

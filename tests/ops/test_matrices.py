@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, complexes, floats
+from support.cases import Case, check, checking, complexes, floats
 from support.movement import i32, i64, index_types, integers, shapes, tensors
 
 R = tf.raw_ops
@@ -32,11 +31,7 @@ CASES = [
     Case(R.MatrixSetDiagV2, input=floats(3, 4), diagonal=floats(2, 3), k=[1, 2]),
     Case(R.MatrixSetDiagV3, input=floats(3, 4), diagonal=floats(4), k=0),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data())

@@ -1,10 +1,9 @@
 import ml_dtypes
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, floats
+from support.cases import Case, check, checking, floats
 from support.windows import skip_without_onednn
 
 SHAPE = (2, 3, 4, 5)
@@ -98,17 +97,8 @@ ONEDNN_CASES = [
     batch_norm("_FusedBatchNormEx", side_input=[], activation_mode="Relu", is_training=False),
     batch_norm_grad("FusedBatchNormGradV3", SHAPE, "NCHW", is_training=False),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
-
-
-@pytest.mark.parametrize("case", ONEDNN_CASES, ids=repr)
-def test_onednn_case(case):
-    skip_without_onednn()
-    check(case)
+test_case = checking(CASES)
+test_onednn_case = checking(ONEDNN_CASES, before=skip_without_onednn)
 
 
 def shapes(rank):

@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, complexes, floats, ints
+from support.cases import Case, check, checking, complexes, floats, ints
 from support.movement import REAL, i32, i64, integers, shapes, tensors
 
 R = tf.raw_ops
@@ -22,11 +21,7 @@ CASES = [
     Case(R.MirrorPadGrad, input=floats(6, 7), paddings=[[2, 1], [0, 3]], mode="REFLECT", sums=2),
     Case(R.MirrorPadGrad, input=floats(4), paddings=i32([[3, 0]]), mode="SYMMETRIC"),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data())

@@ -1,9 +1,8 @@
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, floats, ints
+from support.cases import Case, check, checking, floats, ints
 
 
 def patches(images, kernel, strides, rates, padding):
@@ -26,11 +25,7 @@ CASES = [
         padding="SAME",
     ),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 def pairs(low, high):

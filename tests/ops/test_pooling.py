@@ -5,7 +5,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, floats, ints
+from support.cases import Case, check, checking, floats, ints
 from support.windows import CHANNELS, FLOATS, Geometry, geometries, skip_without_onednn
 
 F64 = np.float64
@@ -84,17 +84,8 @@ ONEDNN_CASES = [
     *(pool(op, Geometry((5, 6), (3, 2), 2, first=True)) for op in ("MaxPool", "AvgPool", "AvgPoolGrad")),
     *(pool(op, Geometry((4, 5, 3), (2, 3, 2), first=True)) for op in ("MaxPool3D", "AvgPool3D", "AvgPool3DGrad")),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
-
-
-@pytest.mark.parametrize("case", ONEDNN_CASES, ids=repr)
-def test_onednn_case(case):
-    skip_without_onednn()
-    check(case)
+test_case = checking(CASES)
+test_onednn_case = checking(ONEDNN_CASES, before=skip_without_onednn)
 
 
 class AfterRelu(Case):

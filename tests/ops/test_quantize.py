@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, floats
+from support.cases import Case, check, checking, floats
 from support.elements import edges
 
 R = tf.raw_ops
@@ -30,11 +29,7 @@ CASES = [
     Case(R.FakeQuantWithMinMaxVarsPerChannel, inputs=X.T, **CHANNELS),
     Case(R.FakeQuantWithMinMaxVarsPerChannelGradient, gradients=DY, inputs=X, sums=10, **CHANNELS),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.booleans(), st.integers(-60, 10), st.integers(1, 90), st.integers(2, 16), st.booleans())

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from support.cases import TARGET, Case, Const, bools, check, complexes, floats, ints
+from support.cases import TARGET, Case, Const, bools, check, checking, complexes, floats, ints
 from tfbridge.translators.builder import Builder
 from tfbridge.translators.dtypes import INT32
 from tfbridge.translators.ir import Static
@@ -62,11 +62,7 @@ CASES = [
     Case(R.ArgMin, input=np.int64([2**53 + 1, 2**53, 2**53]), dimension=0),
     Case(R.ArgMin, input=floats(2), dimension=np.int32(1)),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @pytest.mark.parametrize(("op", "expected"), [("Sum", 12), ("Prod", 60), ("Max", 5), ("Min", 3)])

@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, complexes, floats
+from support.cases import Case, check, checking, complexes, floats
 from support.movement import REAL, i32, i64, index_types, integers, shapes, tensors
 
 R = tf.raw_ops
@@ -23,11 +22,7 @@ CASES = [
     Case(R.Roll, input=floats(5), shift=i64(5), axis=0),
     Case(R.Roll, input=floats(5), shift=1, axis=i32(1)),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data())

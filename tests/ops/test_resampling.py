@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, floats, ints
+from support.cases import Case, check, checking, floats, ints
 
 KERNELS = ["box", "gaussian", "keyscubic", "lanczos1", "lanczos3", "lanczos5", "mitchellcubic", "triangle"]
 
@@ -25,11 +24,7 @@ CASES = [
     resized(floats(1, 4, 4, 1), [2, 2], scale=[1]),
     resized(floats(0, 4, 4, 1), [2, 2]),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.lists(st.integers(1, 14), min_size=4, max_size=4), st.sampled_from(KERNELS), st.booleans())

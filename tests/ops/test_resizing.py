@@ -1,11 +1,10 @@
 import ml_dtypes
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, floats, ints
+from support.cases import Case, check, checking, floats, ints
 
 R = tf.raw_ops
 MODES = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
@@ -41,11 +40,7 @@ CASES = [
     Case(R.ResizeBilinearGrad, grads=BROKEN, original_image=floats(1, 3, 7, 1), guarded=True),
     Case(R.ResizeBicubicGrad, grads=PICTURE, original_image=floats(2, 3, 7, 3), half_pixel_centers=True, sums=1),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(

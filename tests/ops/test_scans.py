@@ -1,11 +1,10 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from support.cases import Case, check, floats, ints
+from support.cases import Case, check, checking, floats, ints
 
 R = tf.raw_ops
 INF = np.inf
@@ -22,11 +21,7 @@ CASES = [
     Case(R.CumulativeLogsumexp, x=np.float32([-INF, -INF, 0, -30, 1000, INF, INF]), axis=0, since=(2, 19)),
     Case(R.CumulativeLogsumexp, x=floats(3, 2, dtype=np.float64), axis=0, exclusive=True, sums=1),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(

@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, Const, check, floats, ints
+from support.cases import Case, Const, check, checking, floats, ints
 from support.movement import i32, i64, integers, shapes, tensors
 
 R = tf.raw_ops
@@ -60,11 +59,7 @@ CASES = [
     Case(R.InvertPermutation, x=i64([1, 1, 0])),
     Case(R.InvertPermutation, x=i32([-1, 0])),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data(), st.sampled_from(["Update", "Add", "Sub", "Min", "Max"]), st.booleans())

@@ -1,11 +1,10 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from support.cases import Case, Const, check, floats, ints
+from support.cases import Case, Const, check, checking, floats, ints
 
 R = tf.raw_ops
 INF = np.inf
@@ -77,11 +76,7 @@ CASES = [
     sparse_product([[0, -1]], [3, 2], floats(2, 4)),
     sparse_product([[0, 1]], [3, 2], floats(3, 4)),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data(), st.sampled_from(["Sum", "Prod", "Max", "Min"]), hnp.array_shapes(min_dims=0, min_side=0), DTYPES)

@@ -1,9 +1,8 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 
-from support.cases import Case, check, ints
+from support.cases import Case, check, checking, ints
 from support.movement import i32, i64, shapes
 
 R = tf.raw_ops
@@ -27,11 +26,7 @@ CASES = [
     Case(R.DataFormatVecPermute, x=i64([1, 2]), dst_format="NCWH"),
     Case(R.DataFormatVecPermute, x=i32([1, 2, 3])),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(shapes(sizes=(1, 3, 1, 3, 0)), shapes(sizes=(1, 3, 1, 3, 0)))

@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, bools, check, complexes, floats
+from support.cases import Case, bools, check, checking, complexes, floats
 from support.movement import i32, i64, index_types, shapes, tensors
 
 R = tf.raw_ops
@@ -42,11 +41,7 @@ CASES = [
     Case(R.BroadcastTo, input=floats(2, 1, 1, 2, 2, 1), shape=[2] * 6),
     Case(R.BroadcastTo, input=floats(2, 1, 2, 1, 2, 1), shape=[2] * 6, declined="rank 5"),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data())

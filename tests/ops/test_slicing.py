@@ -1,9 +1,8 @@
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, Const, check, complexes, floats
+from support.cases import Case, Const, check, checking, complexes, floats
 from support.movement import REAL, i32, i64, integers, shapes, tensors
 
 R = tf.raw_ops
@@ -38,11 +37,7 @@ CASES = [
     Case(R.TensorStridedSliceUpdate, input=floats(5, 3), value=floats(), **bounds([0, 1], [5, 3], [2, 1])),
     Case(R.TensorStridedSliceUpdate, input=floats(5, 3), value=floats(4, 3), **bounds([1], [3], [1])),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.data())

@@ -1,13 +1,12 @@
 import ml_dtypes
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from support.bridge import assert_offloaded, bridged, function
-from support.cases import Case, assert_same, check, floats, ints
+from support.cases import Case, assert_same, check, checking, floats, ints
 
 R = tf.raw_ops
 NAN, INF = np.nan, np.inf
@@ -42,9 +41,7 @@ CASES = [
 FLOATS = st.sampled_from([np.float32, np.float64])
 
 
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 def test_a_long_row_still_sums_to_one():

@@ -1,11 +1,10 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from support.cases import Case, check, floats, ints
+from support.cases import Case, check, checking, floats, ints
 
 R = tf.raw_ops
 NAN, INF = np.nan, np.inf
@@ -31,11 +30,7 @@ CASES = [
     Case(R.UpperBound, sorted_inputs=np.int32([[0, 1, 1, 4]]), values=ints(1, 9), out_type=tf.int64),
     Case(R.UpperBound, sorted_inputs=floats(2, 3), values=floats(1, 3)),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(hnp.array_shapes(min_dims=0, min_side=0, max_side=12), st.integers(0, 6), DTYPES, st.booleans())

@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check
+from support.cases import Case, check, checking
 from support.elements import FLOATS, arrays, sweep
 
 R = tf.raw_ops
@@ -29,11 +28,7 @@ CASES = [
     Case(R.Ndtri, x=np.float32([2]), guarded=True),
     Case(R.Erfinv, x=np.float64([0.5]), declined="float64"),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.sampled_from(["Erf", "Erfc", "Lgamma"]), st.sampled_from(FLOATS).flatmap(arrays))

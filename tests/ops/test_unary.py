@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.cases import Case, check, floats
+from support.cases import Case, check, checking, floats
 from support.elements import FLOATS, arrays, edges, every_pair, sweep
 
 R = tf.raw_ops
@@ -23,11 +22,7 @@ CASES = [
     Case("_UnaryOpsComposition", x=floats(9), op_names=["Square", "Log1p", "Rsqrt", "Neg", "Sigmoid", "Tanh"]),
     Case("_UnaryOpsComposition", x=floats(9, dtype=np.float64), op_names=["Selu", "Relu6", "Atan", "Expm1"]),
 ]
-
-
-@pytest.mark.parametrize("case", CASES, ids=repr)
-def test_case(case):
-    check(case)
+test_case = checking(CASES)
 
 
 @given(st.sampled_from(OPS), st.sampled_from(FLOATS).flatmap(arrays))

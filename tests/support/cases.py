@@ -12,7 +12,7 @@ from tfbridge import backends
 from tfbridge.native.ort import OrtError
 from tfbridge.passes.graph import computes
 from tfbridge.translators import Argument, Invalid, Subgraph, Unsupported, nodes, translate
-from tfbridge.translators.dtypes import BFLOAT16, PARTS
+from tfbridge.translators.dtypes import BFLOAT16, as_pairs
 from tfbridge.translators.subgraph import input_name
 
 from .bridge import bridged, cluster_reasons, declined
@@ -172,10 +172,9 @@ def _run_symbolic(graph, inputs, outputs, feeds):
     ]
     translation = translate(subgraph, arguments, TARGET)
     session = CPU.open(translation.model, 1)
-    real = [np.stack([x.real, x.imag], -1) if x.dtype in PARTS else x for x in feeds]
     names = [info.name for info in translation.model.proto.graph.output]
     try:
-        results = session.run({input_name(index): real[index] for index in translation.feeds}, names)
+        results = session.run({input_name(index): as_pairs(feeds[index]) for index in translation.feeds}, names)
     except OrtError as error:
         raise Invalid(f"run failed: {error}") from error
     if translation.guarded and results.pop():
@@ -221,3 +220,14 @@ def check(case):
     else:
         assert not raises, f"TensorFlow raises {expected.message}"
         assert_same(actual, expected, case.sums)
+
+
+def checking(cases, before=lambda: None):
+    """A test of each row of a table."""
+
+    @pytest.mark.parametrize("case", cases, ids=repr)
+    def test(case):
+        before()
+        check(case)
+
+    return test

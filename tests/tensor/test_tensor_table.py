@@ -33,7 +33,7 @@ class Case:
 
 
 def case(function, *args, oracle=None, **kwargs):
-    home = {linalg.__name__: np.linalg, numeric.__name__: np}.get(function.__module__)
+    home = {linalg.__name__: np.linalg, numeric.__name__: np}.get(".".join(function.__module__.split(".")[:2]))
     return Case(function, args, kwargs, oracle or (getattr(home, function.__name__) if home else function))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..builder import Builder
 from ..dtypes import FLOAT32
-from ..errors import Unsupported, require
+from ..errors import Unsupported
 from ..ir import Static, Value
 from ..registry import translates
 from ..symbolic import Dim, hint, maximum, product
@@ -18,6 +18,7 @@ from .convolution import (
     require_ungrouped,
     tap_matrices,
 )
+from .shape_operands import vector
 from .windows import MAX_TAPS, Layout, Window, channels_first, channels_last, only_float32
 
 #: With fewer input channels than this, a product for each tap is too thin to be fast.
@@ -47,7 +48,7 @@ def conv_backprop_input(
     if layout.rank == 4 and sizes.shape == (2,) and kernel.rank == 4:  # The height and width alone.
         shape = [grad.shape[0], *sizes.dims(), kernel.shape[2]]
     else:
-        shape = layout.shape(_vector(sizes))
+        shape = layout.shape(vector(sizes, "sizes"))
     _check_groups(shape, kernel.shape, grad)
     return layout.write(b, _input_gradient(b, layout, shape, kernel, grad))
 
@@ -69,7 +70,7 @@ def conv_backprop_filter(
     del use_cudnn_on_gpu
     layout = Layout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
     _check_dilations(layout, grad)
-    x, shape = layout.read(b, x), _vector(sizes)
+    x, shape = layout.read(b, x), vector(sizes, "sizes")
     _check_groups(x.shape, shape, grad)
     return _filter_gradient(b, layout, x, shape, layout.read(b, grad))
 
@@ -89,7 +90,7 @@ def depthwise_backprop_input(
 ) -> Value:
     layout = Layout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
     _check_depthwise(layout)
-    shape = layout.shape(_vector(sizes))
+    shape = layout.shape(vector(sizes, "sizes"))
     kernel = b.reshape(kernel, as_grouped(shape, kernel.shape))
     return layout.write(b, _input_gradient(b, layout, shape, kernel, layout.read(b, grad)))
 
@@ -109,13 +110,8 @@ def depthwise_backprop_filter(
 ) -> Value:
     layout = Layout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
     _check_depthwise(layout)
-    x, shape = layout.read(b, x), _vector(sizes)
+    x, shape = layout.read(b, x), vector(sizes, "sizes")
     return b.reshape(_filter_gradient(b, layout, x, as_grouped(x.shape, shape), layout.read(b, grad)), shape)
-
-
-def _vector(sizes: Static) -> list[Dim]:
-    require(sizes.rank == 1, f"needs a vector of sizes, got shape {list(sizes.shape)}")
-    return sizes.dims()
 
 
 def _check_dilations(layout: Layout, grad: Value) -> None:

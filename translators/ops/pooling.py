@@ -13,6 +13,7 @@ from ..ir import Static, Value
 from ..registry import translates
 from ..symbolic import Dim, same
 from .data_guards import guard_finite, guard_no_nan
+from .shape_operands import vector
 from .windows import Layout, Window, total
 
 
@@ -130,8 +131,7 @@ def avg_pool_grad(
 ) -> Value:
     layout = _average_layout(grad, data_format, strides, padding)
     kernel = _kernel(layout, ksize)
-    require(sizes.rank == 1, f"needs a vector of sizes, got shape {list(sizes.shape)}")
-    shape, grad = layout.shape(sizes.dims()), layout.read(b, grad)
+    shape, grad = layout.shape(vector(sizes, "sizes")), layout.read(b, grad)
     window = layout.window(b, shape, kernel)
     window.require_output(grad, shape[0], shape[-1])
     return layout.write(b, window.spread(grad / window.coverage(grad.dtype)))

@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 
 from .. import backends
+from ..diagnostics.tracing import Trace, trace
 from ..runtime.compiler import inputs_read
 from ..settings import Settings
 from ..translators import Target, Unsupported
@@ -17,7 +18,6 @@ from ..translators.ir import Node
 from ..translators.model import OPSET, Model
 from ..translators.subgraph import input_name, output_name
 from . import open_sizes, whole
-from .tracing import Trace, trace
 from .whole import NotOffloadable, Whole
 
 

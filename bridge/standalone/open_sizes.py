@@ -10,16 +10,16 @@ from typing import Any
 
 from ..translators import Argument, Builder, Invalid, Target, Unsupported, translate
 from ..translators.dtypes import INT64
+from ..translators.evaluator import Evaluator
 from ..translators.model import Model
 from ..translators.rewrites import REWRITES, Graph
-from ..translators.symbolic import Evaluator, Scope, Symbolic
+from ..translators.symbolic import RELATIONS, Scope, Symbolic
 from ..translators.translation import GUARD
 from .whole import Whole
 
 #: Tried in turn. The first suits the strides and windows of image models, and the others a short table of positions.
 _MADE_UP_SIZES = (96, 12, 2)
 
-_RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge}
 _STEPS: dict[str, Callable[[int, int], int]] = {
     "const": lambda value, _: value,
     "add": operator.add,
@@ -88,7 +88,7 @@ def _objector(scope: Scope, size: int) -> str | None:
         return size if kind == "size" else _STEPS[kind](first, second)
 
     evaluate = Evaluator(scope, step)
-    failing = (node for relation, dim, node in _needs(scope) if not _RELATIONS[relation](evaluate(dim), 0))
+    failing = (node for relation, dim, node in _needs(scope) if not RELATIONS[relation](evaluate(dim), 0))
     return next(failing, None)
 
 

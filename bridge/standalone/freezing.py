@@ -10,12 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from .. import api, private
+from ..diagnostics.running import Runner
+from ..diagnostics.tracing import Trace, trace
 from ..runtime import reference
 from ..settings import Settings
 from ..translators import Unsupported
 from . import whole
-from .running import Binding, Runner
-from .tracing import Trace, trace
+from .binding import Binding
 from .whole import NotOffloadable, Whole
 
 #: With larger inputs than this, copying them to a binding's arrays costs more than the binding saves.

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ..diagnostics import capture
+from ..diagnostics.reports import DeclinedNode
+from ..diagnostics.tracing import Parameter, Trace
 from ..passes import PASSES, Context, mark
 from ..passes.graph import ASSIGNMENTS, Index, bare
 from ..passes.variables import Variables
@@ -15,9 +18,6 @@ from ..translators import Subgraph, Target, Unsupported, nodes
 from ..translators.dtypes import from_tensorflow
 from ..translators.nodes import GraphDef, NodeDef, Port
 from ..translators.subgraph import input_name
-from . import capture
-from .reports import DeclinedNode
-from .tracing import Parameter, Trace
 
 _NAMED = 12  # Nodes in an error's message.
 
