@@ -72,16 +72,16 @@ def first_call(shape: str, nodes: int, policy: str | None) -> tuple[float, int]:
     return time.perf_counter() - start, stats.rewrite_ms + stats.compile_ms
 
 
-def large_weights() -> float:
-    """The relative error of a model with 2.5 GB of weights."""
-    layers = [tf.Variable(tf.random.normal([8192, 8192], stddev=0.011)) for _ in range(10)]
+def large_weights(depth: int, width: int) -> float:
+    """The relative error of a model of square layers."""
+    layers = [tf.Variable(tf.random.normal([width, width], stddev=width**-0.5)) for _ in range(depth)]
 
     def model(x: tf.Tensor) -> tf.Tensor:
         for weights in layers:
             x = tf.tanh(x @ weights)
         return x
 
-    x = tf.constant(noise(2, 8192))
+    x = tf.constant(noise(2, width))
     tfbridge.enable(policy="strict")
     actual, expected = tf.function(model)(x).numpy(), model(x).numpy()
     assert tfbridge.stats().backend_runs == 1
@@ -100,7 +100,8 @@ def checks() -> Iterator[tuple[str, float, float]]:
         yield f"{shape}, 2,000 to 20,000 nodes: growth of rewrite_ms + compile_ms", always[1] / small, 15
         yield f"{shape}, 20,000 nodes: first call over TensorFlow's, under auto", auto[0] / plain[0], 2
         yield f"{shape}, 20,000 nodes: first call over TensorFlow's, under always", always[0] / plain[0], 2
-    yield "2.5 GB of weights: relative error", isolated(large_weights), 1e-4
+    yield "Ten weights of 2.7 GB in all: relative error", isolated(large_weights, 10, 8192), 1e-4
+    yield "One weight of 2.3 GB: relative error", isolated(large_weights, 1, 24_000), 1e-4
 
 
 if __name__ == "__main__":

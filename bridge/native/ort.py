@@ -4,7 +4,7 @@ import ctypes
 import importlib.util
 import os
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from functools import cache
@@ -47,9 +47,9 @@ _SLOTS = {
     "ReleaseAvailableProviders": 126,
     "AddSessionConfigEntry": 130,
     "RegisterAllocator": 176,
+    "AddExternalInitializers": 210,
     "SessionOptionsAppendExecutionProvider": 216,
     "MemoryInfoGetDeviceType": 225,
-    "AddExternalInitializersFromFilesInMemory": 279,
     "RegisterExecutionProviderLibrary": 301,
     "GetEpDevices": 303,
     "SessionOptionsAppendExecutionProvider_V2": 304,
@@ -156,18 +156,12 @@ class Session:
         self, model: bytes, weights: Mapping[str, np.ndarray], options: c_void_p, on_device: bool = False
     ) -> None:
         self._on_device = on_device
-        if weights:  # Each is the content of the "file" that the model names for it. ORT copies them.
-            call(
-                "AddExternalInitializersFromFilesInMemory",
-                options,
-                library.array(c_char_p, (name.encode() for name in weights)),
-                library.array(c_void_p, (array.ctypes.data for array in weights.values())),
-                library.array(c_size_t, (array.nbytes for array in weights.values())),
-                c_size_t(len(weights)),
+        # ORT copies these. As "files in memory" they would go into its protobuf, where one tensor holds 2 GiB at most.
+        with _wrapped(weights.values()) as values:
+            call("AddExternalInitializers", options, texts(weights), values, c_size_t(len(weights)))
+            self.pointer = create(
+                "CreateSessionFromArray", environment(), model, c_size_t(len(model)), options, on_device=on_device
             )
-        self.pointer = create(
-            "CreateSessionFromArray", environment(), model, c_size_t(len(model)), options, on_device=on_device
-        )
         self._release = weakref.finalize(self, _release_session, self.pointer, on_device, os.getpid())
         self._release.atexit = False
 
@@ -178,17 +172,33 @@ class Session:
     def run(self, feeds: Mapping[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
         """The named outputs. Feed exactly the model's inputs; a complex tensor is real, with a last axis of 2."""
         arrays = [np.require(array, requirements=("C", "A")) for array in feeds.values()]
-        inputs, outputs = (c_void_p * len(feeds))(), (c_void_p * len(names))()
-        try:
-            for index, array in enumerate(arrays):
-                inputs[index] = wrap(array)
-            fed, fetched = (library.array(c_char_p, map(str.encode, each)) for each in (feeds, names))
-            arguments = fed, inputs, c_size_t(len(fed)), fetched, c_size_t(len(fetched)), outputs
+        with _wrapped(arrays) as inputs, _values(len(names)) as outputs:
+            arguments = texts(feeds), inputs, c_size_t(len(feeds)), texts(names), c_size_t(len(names)), outputs
             call("Run", self.pointer, None, *arguments, on_device=self._on_device)
             return [_copy(c_void_p(value)) for value in outputs]
-        finally:
-            for value in filter(None, (*inputs, *outputs)):
-                function("ReleaseValue")(c_void_p(value))
+
+
+def texts(items: Iterable[str]) -> Any:
+    return library.array(c_char_p, map(str.encode, items))
+
+
+@contextmanager
+def _values(count: int) -> Iterator[Any]:
+    """Places for `OrtValue`s, which are released after the block."""
+    values = (c_void_p * count)()
+    try:
+        yield values
+    finally:
+        for value in filter(None, values):
+            function("ReleaseValue")(c_void_p(value))
+
+
+@contextmanager
+def _wrapped(arrays: Collection[np.ndarray]) -> Iterator[Any]:
+    with _values(len(arrays)) as values:
+        for index, array in enumerate(arrays):
+            values[index] = wrap(array)
+        yield values
 
 
 def _release_session(pointer: c_void_p, on_device: bool, process: int) -> None:

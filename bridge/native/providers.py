@@ -24,7 +24,7 @@ class Device:
     memory: int | None = None  # Its `OrtMemoryInfo`, if the host cannot address that memory.
 
     def attach(self, session_options: c_void_p, options: Mapping[str, str]) -> None:
-        keys, values = (library.array(c_char_p, map(str.encode, each)) for each in (options, options.values()))
+        keys, values = ort.texts(options), ort.texts(options.values())
         where: list[Any]
         if self.pointer is None:
             name, where = "SessionOptionsAppendExecutionProvider", [self.provider.encode()]

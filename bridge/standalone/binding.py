@@ -27,10 +27,10 @@ class Binding:
             (
                 engine.session.pointer,
                 None,
-                _texts([input_name(index) for index in engine.feeds]),
+                ort.texts([input_name(index) for index in engine.feeds]),
                 self._values([array for _, array in self._inputs]),
                 ctypes.c_size_t(len(self._inputs)),
-                _texts(engine.fetches(len(outputs))),
+                ort.texts(engine.fetches(len(outputs))),
                 ctypes.c_size_t(len(fetched)),
                 self._values(fetched),
             ),
@@ -52,7 +52,3 @@ class Binding:
         for value in values:
             weakref.finalize(self, ort.function("ReleaseValue"), value).atexit = False
         return library.array(ctypes.c_void_p, values)
-
-
-def _texts(names: Sequence[str]) -> Any:
-    return library.array(ctypes.c_char_p, map(str.encode, names))
