@@ -200,18 +200,23 @@ def test_a_long_run_of_assignments_keeps_its_order_with_few_edges(monkeypatch):
     assert edges[1] < 4 * edges[0]
 
 
-def test_the_cost_estimate_keeps_products_and_leaves_large_elementwise_chains():
-    def chain(x):
-        for _ in range(40):
+def test_the_cost_estimate_keeps_only_what_may_win():
+    def chain(x, steps=40):
+        for _ in range(steps):
             x = tf.sin(x) * x
         return x
 
+    states = [tf.Variable(floats(8, 8)) for _ in range(8)]
     with bridged(policy="auto", min_cluster_size=2):
-        for program, x, kept in [
-            (chain, floats(8), 1),
-            (chain, floats(1 << 20), 0),
-            (lambda x: x @ x @ x, floats(700, 700), 1),
+        for program, x, known, kept in [
+            (chain, floats(8), True, 0),
+            (lambda x: chain(x, 300), floats(8), True, 1),
+            (chain, floats(1 << 20), True, 0),
+            (chain, floats(8, 8), False, 0),
+            (lambda x: x @ x @ x, floats(700, 700), True, 1),
+            (lambda x: x @ x @ x, floats(8, 8), False, 1),
+            (lambda x: [each.assign(each * 0.5 + x @ x @ x @ x @ x) for each in states], floats(8, 8), True, 0),
         ]:
             tfbridge.reset_stats()
-            tfbridge.warm_up(function(program), x)
+            tfbridge.warm_up(function(program, tf.TensorSpec(x.shape if known else [None] * x.ndim)), x)
             assert tfbridge.stats().clusters == kept

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfbridge
-from tfbridge import records
+from tfbridge import api, records
 
 
 @contextmanager
@@ -24,6 +24,7 @@ def bridged(**settings):
         yield
     finally:
         tfbridge.disable()
+        api._keywords.clear()  # Or they would apply to whichever test comes next.
 
 
 def function(fn, *specs):
