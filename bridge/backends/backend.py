@@ -22,7 +22,11 @@ _DISABLED = "optimization.disable_specified_optimizers"
 _TRANSPOSE_FUSION = "MatmulTransposeFusion"
 #: ORT's search for repeated nodes is quadratic on long chains: 25 s for 30,000. Grappler has made one already.
 _REPEATS, _MOST_NODES_TO_SEARCH = "CommonSubexpressionElimination", 3000
-_CONFIG = {"session.force_spinning_stop": "1"}  # Workers spin during a run, and leave the cores to TensorFlow after it.
+_CONFIG = {
+    "session.force_spinning_stop": "1",  # Workers spin during a run, and leave the cores to TensorFlow after it.
+    # TensorFlow's idle threads spin too, so a worker may share the caller's core. An ORT without this key ignores it.
+    "session.intra_op.spin_duration_us": "30",
+}
 #: Without this, ORT quietly runs on the CPU whatever the provider does not take.
 _NO_FALLBACK = {"session.disable_cpu_ep_fallback": "1"}
 _WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
