@@ -42,9 +42,11 @@ def test_explain_and_verify_each_format(files, kind, as_json):
     assert result["ok"] and result["outputs"][0]["size"] == 3
 
 
-def test_shapes_and_signatures(files, as_json):
+def test_shapes_and_signatures(files, as_json, monkeypatch):
+    monkeypatch.setenv("TFBRIDGE_POLICY", "always")
     assert as_json("verify", files["saved"], "--shape", "right=5x3", "--shape", "5,4")["outputs"][0]["size"] == 15
-    assert "Exp" in as_json("explain", files["saved"], "--signature", "count")["clusters"][0]["ops"]
+    (cluster,) = as_json("explain", files["saved"], "--signature", "count")["clusters"]
+    assert "Exp" in cluster["ops"]
 
 
 def test_a_mismatch_is_status_1(files, as_json):

@@ -101,7 +101,7 @@ def test_a_disabled_op_stays_out_when_grappler_fuses_it(model, x):
 
 def test_text_html_and_json(x):
     explanation = tfbridge.explain(
-        lambda x: tf.sin(tf.sin(tf.exp(x * 2) + 1) * x), x, disabled_ops="Sin", policy="always"
+        lambda x: tf.sin(tf.sin(tf.exp(x * 2) + 1) * x), x, disabled_ops="Sin", policy="always", min_cluster_size=1
     )
     (row,) = (line for line in str(explanation).splitlines() if "disabled_ops" in line)
     assert row.startswith("2 ") and "2 Sin" in row and "float32[2,4]" in str(explanation)
