@@ -14,7 +14,8 @@ else:
             return importlib.import_module(f"{__name__}.{name}")
         try:
             public = importlib.import_module(f"{__name__}.public")
-        except AttributeError as error:  # Raised from here, it would pass for a name that tfbridge lacks.
+        except (AttributeError, ImportError) as error:  # The former would pass for a name that tfbridge lacks.
+            importlib.import_module(f"{__name__}.versions").require_tensorflow()
             raise ImportError(f"a package that tfbridge needs cannot be imported: {error}") from error
         if name != "__all__" and name not in public.__all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,15 +13,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import counters, logs, private, rewriting
+from . import counters, logs, private, rewriting, versions
 from .diagnostics import bypass
 from .native import grappler, library, ort
 from .native.library import Event
 from .runtime import background, kernels, weights
 from .settings import Settings
 from .translators.nodes import GraphDef
-
-OLDEST_TENSORFLOW = (2, 16)
 
 #: The settings for graphs that run for the first time. None while the bridge is off.
 _settings: Settings | None = None
@@ -76,10 +74,7 @@ def intercepting(hook: Hook) -> Iterator[None]:
 @cache
 def install() -> None:
     """Once only: TensorFlow aborts the process when a second plugin registers for the CPU."""
-    if tuple(map(int, tf.__version__.split(".")[:2])) < OLDEST_TENSORFLOW:
-        raise RuntimeError(
-            "tfbridge needs TensorFlow {}.{} or later, and found {}".format(*OLDEST_TENSORFLOW, tf.__version__)
-        )
+    versions.require_tensorflow()
     core, api, ort_table = library.core(), library.tensorflow(), ort.table()
     if rivals := _other_plugins():
         raise RuntimeError(

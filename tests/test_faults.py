@@ -119,6 +119,18 @@ def test_old_versions_are_refused(monkeypatch):
         ort._base.__wrapped__()
 
 
+def test_a_tensorflow_too_old_to_import_the_bridge_is_refused():
+    done = run_script("""
+        import sys, types, pytest, tfbridge, tfbridge.cli
+
+        sys.modules["tensorflow"] = types.SimpleNamespace(__version__="2.12.1")
+        with pytest.raises(RuntimeError, match="TensorFlow 2.16 or later, and found 2.12.1"):
+            tfbridge.enable()
+        assert tfbridge.cli.main(["doctor"]) == tfbridge.cli.main(["run", "-m", "this"]) == 2
+    """)
+    assert done.stderr.count("needs TensorFlow 2.16 or later") == 2
+
+
 def test_a_child_keeps_the_bridge_only_if_it_is_forked_before_the_first_graph():
     done = run_script("""
         import faulthandler, gc, os, sys, numpy as np, tensorflow as tf, tfbridge

@@ -27,6 +27,9 @@ def _inspect(options: argparse.Namespace) -> int:
         with steps() as step, redirect_stdout(sys.stderr):
             step("starting TensorFlow")
             with quiet():
+                from ..versions import require_tensorflow
+
+                require_tensorflow()
                 from . import commands
 
                 commands.start_tensorflow()

@@ -43,9 +43,9 @@ def _enable() -> None:
     # A script's own folder must not shadow the modules that the bridge imports.
     folder = sys.path.pop(0)
     try:
-        from .. import api
+        from .. import enable
 
-        api.enable()
+        enable()
     except (ValueError, RuntimeError) as error:
         raise CommandError(str(error)) from None
     finally:
