@@ -68,7 +68,7 @@ def through_float32(function):
 
     def oracle(*args, **kwargs):
         result = function(*(x.astype("f4") if isinstance(x, np.ndarray) else x for x in args), **kwargs)
-        return result.astype(args[0].dtype) if result.dtype == "f4" else result
+        return result.astype(args[0].dtype) if np.asarray(result).dtype == "f4" else result
 
     return oracle
 
