@@ -1,7 +1,8 @@
 import ml_dtypes
 import numpy as np
+import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
@@ -44,9 +45,10 @@ FLOATS = st.sampled_from([np.float32, np.float64])
 test_case = checking(CASES)
 
 
-def test_a_long_row_still_sums_to_one():
-    """The exact value is the oracle here: with oneDNN, TensorFlow's own sum drifts."""
-    logits = np.float32([[0] + [-3] * 250_000])
+@pytest.mark.parametrize("row", [[0] + [-3] * 250_000, [0, -86.7, -87.3]], ids=["a long row", "the least shares"])
+def test_exact_where_tensorflow_varies(row):
+    """With oneDNN, TensorFlow's sum drifts over a long row, and its shares under 2.4e-38 are 0."""
+    logits = np.float32([row])
     exact = np.exp(logits.astype(np.float64))
     with bridged():
         assert_same([function(tf.nn.softmax)(logits)], [np.float32(exact / exact.sum())])
@@ -54,8 +56,11 @@ def test_a_long_row_still_sums_to_one():
 
 
 @given(hnp.array_shapes(min_side=0, max_side=20), FLOATS, st.sampled_from([1, 30, 1000]), st.booleans())
+@example((6, 4), np.float32, 1000, False)
 def test_any_logits(shape, dtype, scale, log):
     logits = floats(*shape, dtype=dtype, low=-scale, high=scale)
+    gaps = logits.max(-1, keepdims=True, initial=-INF) - logits
+    logits[(gaps > 86.6) & (gaps < 87.4)] += 1  # The least shares have their own test, above.
     check(Case(R.LogSoftmax, logits=logits, sums=1) if log else Case(R.Softmax, logits=logits))
 
 
