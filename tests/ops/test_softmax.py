@@ -59,8 +59,9 @@ def test_exact_where_tensorflow_varies(row):
 @example((6, 4), np.float32, 1000, False)
 def test_any_logits(shape, dtype, scale, log):
     logits = floats(*shape, dtype=dtype, low=-scale, high=scale)
-    gaps = logits.max(-1, keepdims=True, initial=-INF) - logits
-    logits[(gaps > 86.6) & (gaps < 87.4)] += 1  # The least shares have their own test, above.
+    if dtype is np.float32 and not log:  # The least shares have their own test, above.
+        gaps = logits.max(-1, keepdims=True, initial=-INF) - logits
+        logits[(gaps > 86.6) & (gaps < 87.4)] += 1
     check(Case(R.LogSoftmax, logits=logits, sums=1) if log else Case(R.Softmax, logits=logits))
 
 
