@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfbridge
-from tfbridge.precision import statistics
+from tfbridge.compile import statistics
 
 from .__main__ import table
 

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from . import backends, logs, plugin, settings
+from . import backends, logs, settings
+from .frontend import plugin
 from .runtime import background
 from .settings import Settings
 from .translators import TRANSLATORS

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..translators import Subgraph, Target
 from ..translators.nodes import GraphDef, NodeDef, Port
-from ..translators.trial import PartialShape
+from ..translators.probe import PartialShape
 from .graph import Index
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import tensorflow as tf
 
-from ..translators import Subgraph, Unsupported, composite, nodes, trial
+from ..translators import Subgraph, Unsupported, composite, nodes, probe
 from ..translators.dtypes import from_tensorflow
 from ..translators.nodes import LOOP, GraphDef, NodeDef, Port
 from ..translators.subgraph import input_name
@@ -101,7 +101,7 @@ class _Folder:
             node.attr[key].list.SetInParent()
             node.attr[key].list.type.extend(items)
         composite.describe(node, frame.layout, frame.step, original)
-        trial.check(node, self._example(frame, types), self._context.options.target)
+        probe.check(node, self._example(frame, types), self._context.options.target)
 
         for port, read in reads.items():
             self._context.aliases[read.name] = [frame.reads[port]]
@@ -178,7 +178,7 @@ class _Folder:
             pending += fresh
         return found
 
-    def _example(self, frame: Frame, types: dict[Port, int]) -> list[trial.Operand]:
+    def _example(self, frame: Frame, types: dict[Port, int]) -> list[probe.Operand]:
         """Operands of a call that the loop might get: sizes that are not known yet are made to fit the others."""
         index, layout = self._index, frame.layout
         shapes = []
@@ -205,7 +205,7 @@ class _Folder:
             elif port in frame.counts:
                 expect(not shape, "a count is not a scalar")
                 elements = np.array(turns, from_tensorflow(types[port])).tobytes()
-            examples[port] = trial.Operand(tuple(batch if size is None else size for size in shape), elements)
+            examples[port] = probe.Operand(tuple(batch if size is None else size for size in shape), elements)
         return [*examples.values(), *(examples[port] for port in frame.counts)]
 
     def _stand_ins(self, loop: NodeDef, frame: Frame, region: dict[str, NodeDef]) -> list[NodeDef]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..translators import Invalid, Unsupported, nodes, trial
+from ..translators import Invalid, Unsupported, nodes, probe
 from ..translators.dispatch import static_positions
 from ..translators.dtypes import from_tensorflow
 from ..translators.nodes import GraphDef, NodeDef, Port
@@ -40,7 +40,7 @@ class _Judge:
     def __init__(self, index: Index, context: Context) -> None:
         self._index, self._context, self._options = index, context, context.options
         self._variables = Variables(index)
-        self._operands: dict[Port, trial.Operand] = {}
+        self._operands: dict[Port, probe.Operand] = {}
         self._verdicts: dict[tuple[Any, ...], str | None] = {}
 
     def objection(self, node: NodeDef) -> str | None:
@@ -100,7 +100,7 @@ class _Judge:
                 operands = [self._operand(port) for port in ports]
                 key = _kind(node, operands)
                 if key not in verdicts:
-                    verdicts[key] = trial.folds(node, operands, self._options.target)
+                    verdicts[key] = probe.folds(node, operands, self._options.target)
                 if verdicts[key]:
                     found.add(name)
         return found
@@ -109,9 +109,9 @@ class _Judge:
         node = self._index.nodes[name]
         return node.op not in SHAPE_OPS and set(nodes.input_types(node)) <= _SIZE_TYPES
 
-    def _try(self, node: NodeDef, operands: list[trial.Operand]) -> str | None:
+    def _try(self, node: NodeDef, operands: list[probe.Operand]) -> str | None:
         try:
-            trial.check(node, operands, self._options.target)
+            probe.check(node, operands, self._options.target)
         except Invalid as error:
             return f"TensorFlow rejects it: {error}"
         except Unsupported as error:
@@ -123,7 +123,7 @@ class _Judge:
             return f"its translator failed: {error!r}"
         return None
 
-    def _operand(self, port: Port) -> trial.Operand:
+    def _operand(self, port: Port) -> probe.Operand:
         if port not in self._operands:
             shape, elements = self._context.shape(port), None
             if port[0] in self._index.embedded:
@@ -131,7 +131,7 @@ class _Judge:
                 shape = tuple(dim.size for dim in node.attr["value"].tensor.tensor_shape.dim)
                 if _type_objection(node) is None and tf.TensorShape(shape).num_elements() <= 1 << 20:
                     elements = nodes.constant_value(node).tobytes()
-            self._operands[port] = trial.Operand(shape, elements)
+            self._operands[port] = probe.Operand(shape, elements)
         return self._operands[port]
 
     def _is_reference(self, name: str) -> bool:
@@ -139,7 +139,7 @@ class _Judge:
         return definition is not None and any(output.is_ref for output in definition.output_arg)
 
 
-def _kind(node: NodeDef, operands: list[trial.Operand]) -> tuple[Any, ...]:
+def _kind(node: NodeDef, operands: list[probe.Operand]) -> tuple[Any, ...]:
     """Nodes of one kind get one verdict, so a translator is tried once for all of them."""
     attrs = (item.SerializeToString() for key, item in sorted(node.attr.items()) if key[0] != "_")
     return (node.op, *operands, *attrs) if node.op != "Const" else (node.op,)

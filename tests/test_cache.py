@@ -9,7 +9,7 @@ import tensorflow as tf
 import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, function, run_script
 from support.cases import floats
-from tfbridge.runtime import cache
+from tfbridge.compile import cache
 
 X = floats(2, 400)
 

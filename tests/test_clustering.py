@@ -192,7 +192,7 @@ def test_a_long_run_of_assignments_keeps_its_order_with_few_edges(monkeypatch):
         return graph
 
     expected, edges = run(), []
-    monkeypatch.setattr("tfbridge.rewriting.PASSES", [count_edges, *passes.PASSES, count_edges])
+    monkeypatch.setattr("tfbridge.frontend.pipeline.PASSES", [count_edges, *passes.PASSES, count_edges])
     with bridged():
         assert_close(run(), expected)
         assert_offloaded(0.9)

@@ -17,9 +17,10 @@ from google.protobuf import text_format
 import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, clusters, function
 from support.dumps import HOSTILE, dump, hostile_picture, split_model
-from tfbridge import backends, dumps, logs, records, rewriting
+from tfbridge import backends, dumps, logs, records
 from tfbridge.dumps import dot, layout, pbtxt, picture
 from tfbridge.dumps.picture import Box, Link, Picture
+from tfbridge.frontend import pipeline
 from tfbridge.passes import PASSES
 from tfbridge.passes.context import Edge
 from tfbridge.translators import model as models
@@ -172,7 +173,7 @@ def test_a_graph_that_is_left_alone_is_dumped_with_its_reason(tmp_path):
 
 def test_a_process_with_the_same_id_gets_another_folder(tmp_path):
     """As in two containers that share a volume."""
-    context = rewriting.make_context(tfbridge.api.effective_settings())
+    context = pipeline.make_context(tfbridge.api.effective_settings())
     for name in ("first", "second"):
         graph = GraphDef(node=[{"name": name, "op": "NoOp"}])
         dumps.write_graph(tmp_path, records.GraphRecord(number=7), [], graph, context)

@@ -14,9 +14,11 @@ import tensorflow as tf
 import tfbridge
 from support.bridge import assert_close, bridged, function, run_script
 from support.cases import floats
-from tfbridge import backends, logs, passes, plugin
+from tfbridge import backends, logs, passes
+from tfbridge.compile import conditions
+from tfbridge.frontend import plugin
 from tfbridge.native import ort
-from tfbridge.runtime import agreement, conditions
+from tfbridge.runtime import agreement
 from tfbridge.translators import TRANSLATORS, rewrites
 from tfbridge.translators.dtypes import INT64
 
@@ -37,7 +39,7 @@ def in_pass(position):
     def inject(patch):
         broken = list(passes.PASSES)
         broken[position] = fail
-        patch.setattr("tfbridge.rewriting.PASSES", broken)
+        patch.setattr("tfbridge.frontend.pipeline.PASSES", broken)
 
     return inject
 

@@ -13,10 +13,10 @@ from support.bridge import assert_close, assert_offloaded, bridged, clusters, fu
 from support.devices import DEVICE_BACKEND, require
 from tfbridge import logs, settings
 from tfbridge.backends import catalog
+from tfbridge.compile import hardware, statistics
 from tfbridge.native.library import TENSORFLOW
-from tfbridge.precision import hardware, statistics
-from tfbridge.precision.kernel import CALIBRATION_CALLS
 from tfbridge.runtime import background, race, weights
+from tfbridge.runtime.precision import CALIBRATION_CALLS
 from tfbridge.translators.precision import scales
 
 

@@ -15,7 +15,7 @@ from ..translators.model import Model, fits_one_file, weights_path, without, wri
 from ..translators.sizes import SIZES
 from ..translators.target import UNSAFE_OPTIMIZERS
 from .catalog import CPU, Description, Unavailable
-from .targets import ShapedTarget, Trusting
+from .targets import ShapedTarget, VettedTarget
 
 _DISABLED = "optimization.disable_specified_optimizers"
 #: ORT 1.23 merges a Transpose into a float64 MatMul, and then has no kernel for the node, which is named after this.
@@ -42,9 +42,9 @@ class Backend:
             self.target = Target(name, self._loads)
             self.target.release = tuple(map(int, ort.version().split(".")[:2]))
         elif description.compiles:  # Asking would cost a compilation for each op: its list is of what it takes.
-            self.target = Trusting(Target(name, lambda model: True), description)
+            self.target = VettedTarget(Target(name, lambda model: True), description)
         else:
-            self.target = Trusting(ShapedTarget(name, self._loads), description)
+            self.target = VettedTarget(ShapedTarget(name, self._loads), description)
 
     @property
     def is_software_adapter(self) -> bool:

@@ -24,7 +24,7 @@ class ShapedTarget(Target):
         return single_node_model(node, shaped=True)
 
 
-class Trusting(Target):
+class VettedTarget(Target):
     """Another target, less the kernels that give wrong answers."""
 
     def __init__(self, target: Target, description: Description) -> None:

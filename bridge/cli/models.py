@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..diagnostics.tracing import keras_specs
+from ..frontend.tracing import keras_specs
 from .arguments import GivenShape
 from .console import CommandError, quiet
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import api, counters, plugin
+from .. import api, counters
 from ..diagnostics.printing import Printable, Table
 from ..diagnostics.rounds import interleave
+from ..frontend import plugin
 from .console import Step
 from .models import Loaded
 

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from .. import api, records, rewriting
+from .. import api, records
+from ..frontend import bypass, capture, pipeline
+from ..frontend.tracing import Trace, trace
 from ..passes import Context
 from ..passes.graph import XLA_REASON
 from ..runtime import kernels
 from ..settings import Settings
 from ..translators.nodes import GraphDef
-from . import bypass, capture
 from .reports import Report, summarize
-from .tracing import Trace, trace
 
 
 def explain(fn: Any, /, *args: Any, **settings: object) -> Report:
@@ -25,7 +25,7 @@ def explain(fn: Any, /, *args: Any, **settings: object) -> Report:
 
     def look(graph: GraphDef, context: Context) -> Report:
         rewritten(traced, graph, context, wanted)
-        return summarize([rewriting.describe(graph, context, wanted)])
+        return summarize([pipeline.describe(graph, context, wanted)])
 
     bypass.check_optimizer()
     return capture.inspect(traced, wanted, look)
@@ -41,5 +41,5 @@ def report() -> Report:
 def rewritten(traced: Trace, graph: GraphDef, context: Context, settings: Settings) -> GraphDef:
     """The graph that would run under the bridge. `context` then describes it."""
     if capture.uses_xla(traced):
-        return rewriting.left_alone(graph, context, XLA_REASON)
-    return rewriting.transform(graph, context, settings, lambda *stage: None)
+        return pipeline.left_alone(graph, context, XLA_REASON)
+    return pipeline.transform(graph, context, settings, lambda *stage: None)

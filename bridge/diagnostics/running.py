@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .. import counters, private
+from ..compile.compiler import Engine, compile_cluster, inputs_read
 from ..native import ort
-from ..runtime.compiler import Engine, compile_cluster, inputs_read
 from ..settings import EXACT, Settings
 from ..translators import Argument, Subgraph, Unsupported, nodes
 from ..translators.dtypes import PARTS, as_pairs, from_tensorflow

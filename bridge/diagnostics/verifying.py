@@ -11,6 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from .. import api, private
+from ..frontend import capture
+from ..frontend.tracing import Trace, trace
 from ..logs import warn_once
 from ..passes import Context
 from ..passes.context import Cluster
@@ -19,13 +21,11 @@ from ..runtime import agreement, reference
 from ..settings import Settings
 from ..translators import Unsupported
 from ..translators.nodes import GraphDef, NodeDef
-from . import capture
 from .differences import Difference, Tolerance, first_in_cluster, producer
 from .explaining import rewritten
 from .printing import Printable, Table, counted
 from .reports import DeclinedNode, reasons_table
 from .running import Runner
-from .tracing import Trace, trace
 
 _KEPT_CALLS = 4  # Of each cluster, to look for the first difference in. One inside a loop has many.
 

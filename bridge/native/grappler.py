@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from .. import private
-from ..translators.trial import PartialShape
+from ..translators.probe import PartialShape
 from . import library
 from .library import checked
 

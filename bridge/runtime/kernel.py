@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import counters, logs, private, records
+from ..compile.compiler import Compilation, compile_cluster, inputs_read
 from ..native import library
 from ..native.library import NEVER, TENSORFLOW, Outcome
 from ..native.tensors import HeldTensor
 from ..translators import Argument, Subgraph
 from ..translators.nodes import GraphDef
 from . import agreement, background, configurations, copies
-from .compiler import Compilation, compile_cluster, inputs_read
 from .race import Race
 from .routes import Route
 from .signatures import Signatures

@@ -7,10 +7,10 @@ from typing import Any
 
 from ..native import library
 from ..native.library import NEVER, Event
-from ..precision.kernel import LoweringKernel
 from ..settings import EXACT
 from . import background, configurations
 from .kernel import Fault, Kernel
+from .precision import LoweringKernel
 
 _lock = threading.RLock()
 _kernels: dict[int, Kernel] = {}

@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from ..compile.compiler import Compilation, Engine
 from ..native import library, ort
 from ..native.library import NEVER, TENSORFLOW, Keeping
 from ..native.tensors import HeldTensor
-from .compiler import Compilation, Engine
 from .race import Race
 
 #: The most that devices keep of variables and results between calls, to save uploading them again.

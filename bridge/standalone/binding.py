@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..compile.compiler import Engine
 from ..native import library, ort
-from ..runtime.compiler import Engine
 from ..translators.dtypes import as_pairs
 from ..translators.subgraph import input_name
 

@@ -9,8 +9,8 @@ from typing import Any
 import onnx
 
 from .. import backends
-from ..diagnostics.tracing import Trace, trace
-from ..runtime.compiler import inputs_read
+from ..compile.compiler import inputs_read
+from ..frontend.tracing import Trace, trace
 from ..settings import Settings
 from ..translators import Target, Unsupported
 from ..translators.dtypes import ONNX_TYPES, PARTS, from_tensorflow
@@ -18,7 +18,7 @@ from ..translators.ir import Node
 from ..translators.model import OPSET, Model
 from ..translators.subgraph import input_name, output_name
 from . import open_sizes, whole
-from .whole import NotOffloadable, Whole
+from .whole import NotOffloadable, PureFunction
 
 
 class _StandardOps(Target):
@@ -66,7 +66,7 @@ def export(fn: Any, path: str | os.PathLike[str], /, *args: Any) -> Path:
     return destination
 
 
-def _check_signature(traced: Trace, function: Whole) -> None:
+def _check_signature(traced: Trace, function: PureFunction) -> None:
     read = inputs_read(function.subgraph)
     for index, parameter in enumerate(function.parameters):
         if parameter.shape is None:
@@ -85,7 +85,7 @@ def _standalone(model: Model) -> onnx.ModelProto:
     return model.standalone()
 
 
-def _name(graph: onnx.GraphProto, traced: Trace, function: Whole) -> None:
+def _name(graph: onnx.GraphProto, traced: Trace, function: PureFunction) -> None:
     """Give inputs and outputs the user's names, and declare the inputs that nothing reads as well."""
     wanted = _distinct([*(each.name for each in function.parameters), *traced.output_names()])
     numbered = [*map(input_name, range(len(function.parameters))), *map(output_name, range(len(graph.output)))]

@@ -11,13 +11,13 @@ import tensorflow as tf
 
 from .. import api, private
 from ..diagnostics.running import Runner
-from ..diagnostics.tracing import Trace, trace
+from ..frontend.tracing import Trace, trace
 from ..runtime import reference
 from ..settings import Settings
 from ..translators import Unsupported
 from . import whole
 from .binding import Binding
-from .whole import NotOffloadable, Whole
+from .whole import NotOffloadable, PureFunction
 
 #: With larger inputs than this, copying them to a binding's arrays costs more than the binding saves.
 _BOUND_BYTES = 1 << 18
@@ -46,7 +46,7 @@ def freeze(fn: Any, /, *args: Any, **settings: object) -> "Frozen":
 class Frozen:
     """What `freeze` returns. Any thread may call it, and each call's results are new arrays."""
 
-    def __init__(self, traced: Trace, function: Whole, settings: Settings) -> None:
+    def __init__(self, traced: Trace, function: PureFunction, settings: Settings) -> None:
         self._name, self._parameters, self._weights = traced.name, function.parameters, function.weights
         count = len(function.parameters)
         frozen = range(count, count + len(function.weights))

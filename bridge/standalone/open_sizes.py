@@ -15,7 +15,7 @@ from ..translators.model import Model
 from ..translators.rewrites import REWRITES, Graph
 from ..translators.symbolic import RELATIONS, Scope, Symbolic
 from ..translators.translation import GUARD
-from .whole import Whole
+from .whole import PureFunction
 
 #: Tried in turn. The first suits the strides and windows of image models, and the others a short table of positions.
 _MADE_UP_SIZES = (96, 12, 2)
@@ -30,7 +30,7 @@ _STEPS: dict[str, Callable[[int, int], int]] = {
 }
 
 
-def translate_for_any_size(function: Whole, target: Target) -> Model:
+def translate_for_any_size(function: PureFunction, target: Target) -> Model:
     """Raises `Unsupported`, naming the node, if the model would refuse sizes that TensorFlow accepts."""
     dynamic = any(None in (parameter.shape or ()) for parameter in function.parameters)
     failures = []
@@ -51,7 +51,7 @@ def translate_for_any_size(function: Whole, target: Target) -> Model:
     raise Unsupported(failures[0])
 
 
-def _translate(function: Whole, target: Target, size: int) -> tuple[Model, Scope]:
+def _translate(function: PureFunction, target: Target, size: int) -> tuple[Model, Scope]:
     arguments = []
     for parameter, example in zip(function.parameters, function.examples):
         shape = parameter.shape or ()
@@ -63,7 +63,7 @@ def _translate(function: Whole, target: Target, size: int) -> tuple[Model, Scope
     return translate(function.subgraph, arguments, b, [*REWRITES, _check_in_model]).model, b.scope
 
 
-def _is_valid(function: Whole, target: Target, size: int) -> bool:
+def _is_valid(function: PureFunction, target: Target, size: int) -> bool:
     """Whether TensorFlow accepts this for each dynamic size."""
     try:
         _translate(function, target, size)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..diagnostics import capture
 from ..diagnostics.reports import DeclinedNode
-from ..diagnostics.tracing import Parameter, Trace
+from ..frontend import capture
+from ..frontend.tracing import Parameter, Trace
 from ..passes import PASSES, Context, mark
 from ..passes.graph import ASSIGNMENTS, Index, bare
 from ..passes.variables import Variables
@@ -35,7 +35,7 @@ class NotOffloadable(ValueError, RuntimeError):
 
 
 @dataclass(frozen=True)
-class Whole:
+class PureFunction:
     """The subgraph's inputs are `parameters`, then `weights`."""
 
     subgraph: Subgraph
@@ -44,7 +44,7 @@ class Whole:
     weights: list[np.ndarray]
 
 
-def extract(trace: Trace, settings: Settings, verb: str, target: Target | None = None) -> Whole:
+def extract(trace: Trace, settings: Settings, verb: str, target: Target | None = None) -> PureFunction:
     """Raises `NotOffloadable`, which says that it cannot `verb` the function."""
 
     def look(graph: GraphDef, context: Context) -> tuple[Index, dict[str, str]]:
@@ -82,7 +82,7 @@ class _Lifting:
         self._values: dict[int, Any] = {at: trace.inputs[at] for at in self._fed}  # By position in `trace.inputs`.
         self._positions = {at: position for position, at in enumerate(self._fed)}
 
-    def whole(self) -> Whole:
+    def whole(self) -> PureFunction:
         index = self._index
         results = sorted((node for node in index.nodes.values() if node.op == "_Retval"), key=_position)
         needed = {index.inputs[node.name][0][0] for node in results}
@@ -95,7 +95,7 @@ class _Lifting:
         outputs = [(index.inputs[node.name][0], node.attr["T"].type) for node in results]
         arrays = [np.array(value, from_tensorflow(dtype)) for value, dtype in zip(self._values.values(), types)]
         parameters, count = [self._trace.parameters[at] for at in self._fed], len(self._fed)
-        return Whole(Subgraph.build(types, body, outputs), parameters, arrays[:count], arrays[count:])
+        return PureFunction(Subgraph.build(types, body, outputs), parameters, arrays[:count], arrays[count:])
 
     def _lift(self, node: NodeDef) -> list[NodeDef]:
         inputs = [nodes.port_name(*port) for port in self._index.inputs[node.name]]

@@ -1,4 +1,4 @@
-"""Whole programs give TensorFlow's answers, nearly all from ORT, in few clusters and with few compilations."""
+"""PureFunction programs give TensorFlow's answers, nearly all from ORT, in few clusters and with few compilations."""
 
 import gc
 

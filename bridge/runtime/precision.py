@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from .. import counters, logs
+from ..compile import statistics
+from ..compile.calibration import Calibration
+from ..compile.compiler import Compilation, compile_cluster
 from ..native.library import TENSORFLOW, Outcome
 from ..native.tensors import HeldTensor
-from ..runtime import background
-from ..runtime.compiler import Compilation, compile_cluster
-from ..runtime.kernel import Description, Kernel
-from ..runtime.race import Race
-from ..runtime.routes import Route
 from ..settings import EXACT
 from ..translators import Argument
 from ..translators.precision.selection import computes_gradients, has_convolutions
-from . import statistics
-from .calibration import Calibration
+from . import background
+from .kernel import Description, Kernel
+from .race import Race
+from .routes import Route
 
 #: Calls that run exact, and are calibrated on, unless `warm_up` gives the samples.
 CALIBRATION_CALLS = 8

@@ -5,14 +5,14 @@ from functools import cache
 
 import tensorflow as tf
 
-from . import backends, counters, dumps, logs, private, records
-from .diagnostics import reports
-from .passes import PASSES, Context, Options
-from .passes.graph import computes, copy
-from .records import ClusterRecord, GraphRecord
-from .runtime import configurations
-from .settings import Settings
-from .translators.nodes import GraphDef
+from .. import backends, counters, dumps, logs, private, records
+from ..diagnostics import reports
+from ..passes import PASSES, Context, Options
+from ..passes.graph import computes, copy
+from ..records import ClusterRecord, GraphRecord
+from ..runtime import configurations
+from ..settings import Settings
+from ..translators.nodes import GraphDef
 
 #: Grappler offers each graph twice. This attribute, on its preserved nodes, says that we have seen it.
 SEEN = "_tfbridge_seen"

@@ -13,13 +13,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import counters, logs, private, rewriting, versions
-from .diagnostics import bypass
-from .native import grappler, library, ort
-from .native.library import Event
-from .runtime import background, kernels, weights
-from .settings import Settings
-from .translators.nodes import GraphDef
+from .. import counters, logs, private, versions
+from ..native import grappler, library, ort
+from ..native.library import Event
+from ..runtime import background, kernels, weights
+from ..settings import Settings
+from ..translators.nodes import GraphDef
+from . import bypass, pipeline
 
 #: The settings for graphs that run for the first time. None while the bridge is off.
 _settings: Settings | None = None
@@ -154,13 +154,13 @@ def _optimize(request: Any) -> int:
         return 0
     kernels.reap()
     graph = GraphDef.FromString(library.contents(request.graph.contents))
-    if not rewriting.is_new(graph):
+    if not pipeline.is_new(graph):
         return 0
     with counters.timed("rewrite_ms"):
         weights.notice(graph)
         bypass.notice(graph)
         with _facts(request) as facts:
-            return _answer(request, rewriting.rewrite(graph, rewriting.make_context(settings, **facts), settings))
+            return _answer(request, pipeline.rewrite(graph, pipeline.make_context(settings, **facts), settings))
 
 
 @contextmanager

@@ -8,13 +8,13 @@ from pathlib import Path
 from .. import backends, counters, dumps, logs
 from ..backends import Backend
 from ..native import ort
-from ..precision.calibration import Calibration
-from ..precision.variants import Variants
 from ..settings import EXACT, Settings
 from ..translators import Argument, Builder, Subgraph, Unsupported, translate
 from ..translators.subgraph import output_name
 from ..translators.translation import GUARD
 from . import cache, conditions
+from .calibration import Calibration
+from .variants import Variants
 
 #: With less work a cluster gets no worker threads. They would wake too late, while TensorFlow's still spin.
 _WORK_FOR_THREADS = 10_000_000

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from .. import plugin, private, rewriting
+from .. import private
 from ..passes import Context
 from ..passes.graph import XLA
 from ..settings import Settings
 from ..translators.nodes import GraphDef
-from . import bypass
+from . import bypass, pipeline, plugin
 from .tracing import Trace
 
 _T = TypeVar("_T")
@@ -61,12 +61,12 @@ def _intercepted(settings: Settings, edit: Callable[[GraphDef, Context], GraphDe
 
     def hook(graph: GraphDef, facts: dict[str, Any]) -> GraphDef:
         try:
-            graph = edit(graph, rewriting.make_context(settings, **facts))
+            graph = edit(graph, pipeline.make_context(settings, **facts))
             outcome.append(None)
         except Exception as error:  # This is not the caller's thread.
             outcome.append(error)
         for node in graph.node:
-            node.attr[rewriting.SEEN].b = True
+            node.attr[pipeline.SEEN].b = True
         return graph
 
     bypass.expect_no_graph()

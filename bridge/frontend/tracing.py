@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import private
-from ..translators.trial import PartialShape
+from ..translators.probe import PartialShape
 
 _Concrete = tf.types.experimental.ConcreteFunction
 

@@ -1,0 +1,1 @@
+"""The ways into the bridge: the Grappler plugin, calls of functions, and Keras."""
