@@ -72,7 +72,8 @@ def test_a_cluster_opens_and_closes_and_holds_its_assignment(show, split):
 
 def test_search_opens_the_cluster_that_holds_a_match(show, split):
     page = show(split)
-    page.fill("#search", "SOFTMAX")
+    page.click("#search")
+    page.keyboard.type("SOFTMAX")
     assert page.locator("#found button").count() == 1
     page.click("#found button")
     assert page.locator(".cluster.open .selected.match").get_attribute("data-name") == "head/scores"

@@ -262,7 +262,9 @@ byId("search").oninput = ({ target }) => {
   const found = everything.filter((box) => box.words.includes(query));
   showMatches(query ? found.sort((a, b) => named(b) - named(a)) : null);
 };
-byId("search").onkeydown = ({ key }) => key === "Enter" && matches.size && reveal([...matches][cursor++ % matches.size]);
+byId("search").onkeydown = ({ key }) => {
+  if (key === "Enter" && matches.size) reveal([...matches][cursor++ % matches.size]);
+};
 
 let travelled = 0;
 canvas.onpointerdown = (start) => {
