@@ -36,4 +36,7 @@ class AnyPythonWheel(bdist_wheel):
 
 
 core = Extension("tfbridge.native.libtfbridge", sorted(glob("bridge/native/*.cc")), depends=glob("bridge/native/*.h"))
-setup(ext_modules=[core], cmdclass={"build_ext": BuildCore, "bdist_wheel": AnyPythonWheel})
+ops = Extension(
+    "tfbridge.native.libtfbridge_ops", sorted(glob("bridge/native/fused/*.cc")), depends=glob("bridge/native/fused/*.h")
+)
+setup(ext_modules=[core, ops], cmdclass={"build_ext": BuildCore, "bdist_wheel": AnyPythonWheel})

@@ -38,6 +38,8 @@ class Backend:
         self.name, self.device, self._description = name, device, description
         #: Calls with a NaN or an infinity among their inputs must be left to TensorFlow.
         self.finite_only = description is not CPU
+        #: Its sessions can run the ops of `translators/fusion`.
+        self.has_own_ops = description is CPU
         if description is CPU:
             self.target = Target(name, self._loads)
             self.target.release = tuple(map(int, ort.version().split(".")[:2]))

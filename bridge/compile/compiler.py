@@ -10,6 +10,7 @@ from ..backends import Backend
 from ..native import ort
 from ..settings import EXACT, Settings
 from ..translators import Argument, Builder, Subgraph, Unsupported, translate
+from ..translators.fusion import with_own_ops
 from ..translators.subgraph import output_name
 from ..translators.translation import GUARD
 from . import cache, conditions
@@ -108,7 +109,8 @@ def _compile(
         backend = variant.backend
         b = Builder(backend.target)  # Backends differ in their kernels, so each has its own translation.
         try:
-            translation = translate(subgraph, arguments, b, variant.rewrites)
+            rewrites = with_own_ops(variant.rewrites) if backend.has_own_ops else variant.rewrites
+            translation = translate(subgraph, arguments, b, rewrites)
             threads = settings.thread_count if translation.work >= _WORK_FOR_THREADS else 1
             part = cache.Part(backend.name, translation.model, translation.feeds, translation.guarded, threads)
             _open(result, variant.backend, part, dump, variant.precision)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..translators.dtypes import ONNX_TYPES
-from . import library
+from . import library, own_ops
 
 API_VERSION = 23
 
@@ -31,6 +31,7 @@ _SLOTS = {
     "SetSessionLogSeverityLevel": 22,
     "SetSessionGraphOptimizationLevel": 23,
     "SetIntraOpNumThreads": 24,
+    "AddCustomOpDomain": 28,
     "CreateTensorWithDataAsOrtValue": 49,
     "GetTensorMutableData": 51,
     "GetTensorElementType": 60,
@@ -140,6 +141,7 @@ def session_options(threads: int, config: Mapping[str, str]) -> Iterator[c_void_
         stack.callback(function("ReleaseSessionOptions"), options)
         call("SetSessionLogSeverityLevel", options, _FATAL)
         call("SetIntraOpNumThreads", options, threads)
+        call("AddCustomOpDomain", options, own_ops.domain(table()))
         call("DisableCpuMemArena", options)  # memory.cc says why, and takes its place.
         # Workers flush denormals, as TensorFlow's do. The process's first session would apply that to the thread that
         # opens it too, but the first is always a probe, with one thread.

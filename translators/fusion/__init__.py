@@ -1,0 +1,10 @@
+"""Rewrites into the ops that tfbridge adds to ORT's CPU provider. See docs/fusion.md."""
+
+from collections.abc import Callable, Sequence
+
+from ..rewrites import Graph
+
+
+def with_own_ops(rewrites: Sequence[Callable[[Graph], None]]) -> list[Callable[[Graph], None]]:
+    """`rewrites`, with those added that only backend `cpu` can run the results of."""
+    return [*rewrites]
