@@ -20,6 +20,9 @@ OPSET, IR_VERSION = 21, 10
 #: Larger constants stay out of the protobuf, which holds 2 GB at most and would copy them twice.
 INLINE_BYTES = 1024
 
+#: The limit for int64 vectors. They may be sizes, which ORT's shape inference can read only inside the protobuf.
+_INLINE_SIZES_BYTES = 1 << 20
+
 #: A model with more weights than this is saved as two files. It is far below 2 GB, since ORT's optimizer may add some.
 ONE_FILE_BYTES = 256 << 20
 
@@ -176,7 +179,7 @@ def _attribute(item: Any) -> Any:
 def _add_initializer(graph: onnx.GraphProto, name: str, array: np.ndarray) -> np.ndarray | None:
     """Declare a constant. Returns its elements if they are to be passed separately."""
     tensor = graph.initializer.add(name=name, data_type=ONNX_TYPES[array.dtype], dims=array.shape)
-    if array.nbytes <= INLINE_BYTES:
+    if array.nbytes <= (_INLINE_SIZES_BYTES if array.dtype == np.int64 and array.ndim == 1 else INLINE_BYTES):
         tensor.raw_data = array.tobytes()
         return None
     tensor.data_location = TensorProto.EXTERNAL

@@ -81,7 +81,7 @@ class Symbolic:
 
     def __init__(self, scope: Scope, terms: Terms) -> None:
         self.scope, self.terms = scope, terms
-        self._hash = hash(frozenset(terms.items()))
+        self._hash: int | None = None
         hints: list[list[Any]] = [[factor, *(scope.atoms[n].hint for n in atoms)] for atoms, factor in terms.items()]
         self.hint: int | None = None if any(None in term for term in hints) else sum(map(math.prod, hints))
 
@@ -175,6 +175,10 @@ class Symbolic:
         return self.hint
 
     def __hash__(self) -> int:
+        # A dict compares keys of equal hash with `==`, which here records a condition, so two expressions must not
+        # share a hash. Those of integers collide too easily (-1 and -2; 4 and 2**63), so this hashes the text.
+        if self._hash is None:
+            self._hash = hash(self.label)
         return self._hash
 
     def __repr__(self) -> str:
