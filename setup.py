@@ -3,12 +3,16 @@
 import os
 import shlex
 import shutil
+import sys
 import sysconfig
 from glob import glob
 
 from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
+
+if sys.platform != "linux":
+    raise SystemExit(f"tfbridge runs on Linux only, and this is {sys.platform}. Use a Linux container, or WSL2.")
 
 
 class BuildCore(build_ext):

@@ -4,6 +4,7 @@
 // its large temporaries in again, page by page. So large blocks get huge pages, and some are kept for reuse.
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <deque>
@@ -16,7 +17,8 @@ namespace tfbridge {
 namespace {
 
 constexpr size_t kAlignment = 64;  // TensorFlow adopts such a buffer without a copy.
-constexpr size_t kPage = 4096, kHugePage = 2 << 20;
+const size_t kPage = sysconf(_SC_PAGESIZE);  // 16 KB or 64 KB on some Arm servers.
+constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kLarge = 1 << 20;
 constexpr size_t kKeptBytes = 64 << 20;
 
