@@ -26,6 +26,9 @@ from .target import Target
 #: The name of the extra output, a float32 scalar that is 0 unless the call must be run again in TensorFlow.
 GUARD = "tfbridge_guard"
 
+#: Translates one node. An export passes its own, which also follows the sizes that depend on the data.
+Step = Callable[[Builder, nodes.NodeDef, Sequence[Value]], list[Value]]
+
 _MULTIPLICATIONS_PER_ELEMENT = 16  # What a pass over memory costs.
 _SHARED_STEP = 250_000  # A smaller step is not worth splitting.
 
@@ -56,11 +59,12 @@ def translate(
     arguments: Sequence[Argument],
     b: Builder | Target,
     rewrites: Sequence[Callable[[Graph], None]] = REWRITES,
+    step: Step = translate_node,
 ) -> Translation:
     """Raises `Unsupported`, naming the node. Either way, `b.scope` then holds the conditions relied on."""
     b = Builder(b) if isinstance(b, Target) else b
     try:
-        inputs, outputs = _translate_nodes(b, subgraph, arguments)
+        inputs, outputs = _translate_nodes(b, subgraph, arguments, step)
         shapes = [value.shape for value in outputs]
         named = {output_name(i): b.as_pairs(v) if v.dtype in PARTS else v for i, v in enumerate(outputs)}
         if b.guards:
@@ -78,7 +82,7 @@ def translate(
 
 
 def _translate_nodes(
-    b: Builder, subgraph: Subgraph, arguments: Sequence[Argument]
+    b: Builder, subgraph: Subgraph, arguments: Sequence[Argument], step: Step
 ) -> tuple[dict[str, Value], list[Value]]:
     inputs: dict[str, Value] = {}
     values: dict[str, list[Value]] = {}
@@ -94,7 +98,7 @@ def _translate_nodes(
                 values[node.name] = [widen(b, b.const(nodes.constant_value(node)))]
             else:
                 operands = [values[name][index] for name, index in nodes.data_inputs(node)]
-                values[node.name] = translate_node(b, node, operands)
+                values[node.name] = step(b, node, operands)
         except Unsupported as error:
             raise type(error)(f"{node.name} ({node.op}): {error}") from error
     b.folding = False
