@@ -23,14 +23,21 @@ from .standalone.exporting import export
 from .standalone.freezing import Frozen, freeze
 from .standalone.whole import NotOffloadable
 from .tensor import Tensor
+from .translators import Builder, Unsupported
+from .translators.ir import Static, Value
+from .translators.user_ops import translates
 
 __all__ = [
     "BridgeWarning",
+    "Builder",
     "Frozen",
     "NotOffloadable",
     "Report",
+    "Static",
     "Stats",
     "Tensor",
+    "Unsupported",
+    "Value",
     "Verification",
     "disable",
     "disabled",
@@ -50,6 +57,7 @@ __all__ = [
     "set_disabled_ops",
     "stats",
     "supported_ops",
+    "translates",
     "verify",
     "warm_up",
 ]

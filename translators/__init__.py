@@ -7,6 +7,7 @@ from .registry import TRANSLATORS
 from .subgraph import Subgraph
 from .target import Target
 from .translation import Argument, Translation, translate
+from .user_ops import user_fingerprint
 
 __all__ = [
     "TRANSLATORS",
@@ -18,4 +19,5 @@ __all__ = [
     "Translation",
     "Unsupported",
     "translate",
+    "user_fingerprint",
 ]

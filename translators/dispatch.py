@@ -4,7 +4,8 @@ Half-precision tensors are held in float32 inside a cluster. They are rounded wh
 type, where they become another type, and at the cluster's edge, but not between two ops.
 """
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,13 @@ import numpy as np
 from . import nodes
 from .builder import Builder
 from .dtypes import FLOAT32, HALVES, from_tensorflow
-from .errors import Unsupported
+from .errors import Unsupported, require
 from .ir import Source, Static, Value
 from .nodes import NodeDef
 from .registry import TRANSLATORS, Translator
+from .symbolic import hint, is_short, same
+
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def translator_of(node: NodeDef) -> Translator:
@@ -50,14 +54,29 @@ def translate_node(b: Builder, node: NodeDef, inputs: Sequence[Value]) -> list[V
     ]
     args, attrs = _arguments(node, translator, inputs), _attributes(node, translator)
     result = translator.function(b, *args, **attrs)
-    outputs = [widen(b, value) for value in ([result] if isinstance(result, Value) else result)]
+    results = list(result) if isinstance(result, Iterable) else [result]
+    if not all(isinstance(value, Value) for value in results):
+        raise TypeError(f"the translator of {node.op} returned {result!r}, not values made by the builder")
+    outputs = [widen(b, value) for value in results]
     expected = [FLOAT32 if dtype in HALVES else dtype for dtype in gives]
     if [value.dtype for value in outputs] != expected:
         raise TypeError(f"the translator of {node.op} returned {outputs}, not {[dtype.name for dtype in expected]}")
+    _require_room(inputs, outputs)
     source = Source(node.name, node.op, args, attrs)
     for value in outputs:
         value.source = value.source or source
     return [_rounded(b, value, dtype, unless_in=takes) for value, dtype in zip(outputs, gives)]
+
+
+def _require_room(inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+    """TensorFlow fails at once on a result that it cannot allocate. ORT would first fill the tables that lead to it."""
+    given = [value.size for value in inputs]
+    if any(hint(size) > _MEMORY for size in given):  # These sizes are a probe's guess.
+        return
+    for value in outputs:
+        size = value.size
+        if getattr(size, "hint", size) is not None and not any(same(size, each) for each in given):
+            require(is_short(size, _MEMORY // value.dtype.itemsize), f"a tensor {value} does not fit in memory")
 
 
 def _rounded(b: Builder, value: Value, dtype: np.dtype, unless_in: Sequence[np.dtype]) -> Value:
@@ -82,9 +101,10 @@ def _attributes(node: NodeDef, translator: Translator) -> dict[str, Any]:
     lengths = {argument.number_attr for argument in (*definition.input_arg, *definition.output_arg)}
     attrs = {}
     for attr in definition.attr:
-        if attr.name in translator.attributes:
+        if translator.attributes is None or attr.name in translator.attributes:
             item = nodes.decode(nodes.attribute(node, attr.name))
-            attrs[attr.name] = FLOAT32 if attr.type == "type" and translator.widens and item in HALVES else item
+            widened = attr.type == "type" and translator.widens and attr.name not in translator.declared
+            attrs[attr.name] = FLOAT32 if widened and item in HALVES else item
         elif "type" not in attr.type and attr.name not in lengths and not nodes.is_default(node, attr.name):
             raise Unsupported(f"attribute {attr.name}={nodes.decode(node.attr[attr.name])!r} is not translated")
     return attrs

@@ -1,5 +1,7 @@
 """Reads TensorFlow's `NodeDef`s: their inputs, attributes and output types."""
 
+import copy
+import math
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -37,9 +39,21 @@ def control_inputs(node: NodeDef) -> list[str]:
     return [text[1:] for text in node.input if text[0] == "^"]
 
 
-@cache
 def op_def(op: str) -> Any:
-    """The op's `OpDef`, or None for a function call or the cluster op."""
+    """The op's `OpDef`, or None for a function call, or an op whose library has not been loaded yet."""
+    try:
+        return _registered(op)
+    except (tf.errors.NotFoundError, RuntimeError):  # Which one depends on the version.
+        return None
+
+
+@cache
+def _empty_graph() -> tf.Graph:
+    return tf.Graph()
+
+
+@cache
+def _registered(op: str) -> Any:
     if op == LOOP:
         types = [{"name": name, "type": "list(type)"} for name in ("Tin", "Tcounts", "Tout")]
         return type(op_def("NoOp"))(
@@ -48,10 +62,7 @@ def op_def(op: str) -> Any:
             output_arg=[{"name": "results", "type_list_attr": "Tout"}],
             attr=[*types, {"name": "layout", "type": "string"}, {"name": "step", "type": "tensor"}],
         )
-    try:
-        return tf.Graph().op_def_for_type(op)
-    except tf.errors.NotFoundError:
-        return None
+    return _empty_graph().op_def_for_type(op)
 
 
 @cache
@@ -101,9 +112,19 @@ def _decode(kind: str, item: Any) -> Any:
     if kind == "type":
         return from_tensorflow(item)
     if kind == "tensor":
-        return np.asarray(tf.make_ndarray(item), from_tensorflow(item.dtype))
+        return _elements(item)
     if kind == "shape":
         return None if item.unknown_rank else [dim.size for dim in item.dim]
     if kind == "func":
         raise Unsupported("calls a function")
     return item
+
+
+def _elements(tensor: Any) -> np.ndarray:
+    dtype, shape = from_tensorflow(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
+    count = math.prod(shape) * (2 if dtype.kind == "c" else 1)
+    # Grappler may list more values than the shape holds. TensorFlow's kernel ignores those; `make_ndarray` fails.
+    for name in [field.name for field, items in tensor.ListFields() if field.name.endswith("_val") and items[count:]]:
+        tensor = copy.deepcopy(tensor)
+        del getattr(tensor, name)[count:]
+    return np.asarray(tf.make_ndarray(tensor), dtype)

@@ -3,15 +3,21 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+#: The annotation for a type attribute that must arrive as the graph declares it, even if that is a half type.
+Declared: TypeAlias = Annotated[np.dtype, "Declared"]
 
 
 @dataclass(frozen=True)
 class Translator:
     function: Callable[..., Any]
-    attributes: frozenset[str]
+    attributes: frozenset[str] | None  # None if it takes them all, as `**attributes`.
+    declared: frozenset[str]  # The attributes annotated `Declared`.
     static: frozenset[int]  # Positions, among the op's input arguments, of those annotated `Static`.
     sized_by_data: bool
     widens: bool
@@ -34,17 +40,19 @@ def translates(*ops: str, sized_by_data: bool = False, widens: bool = True) -> C
 
     def register(function: F) -> F:
         _, *parameters = inspect.signature(function).parameters.values()
+        named = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
         translator = Translator(
             function,
-            attributes=frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY),
+            attributes=None if any(p.kind is p.VAR_KEYWORD for p in parameters) else named,
+            declared=frozenset(p.name for p in parameters if "Declared" in str(p.annotation)),
             static=frozenset(index for index, p in enumerate(parameters) if "Static" in str(p.annotation)),
             sized_by_data=sized_by_data,
             widens=widens,
         )
         for op in ops:
             if op in TRANSLATORS:
-                raise ValueError(f"{op} has two translators")
-            TRANSLATORS[op] = translator
+                raise ValueError(f"{op} has a translator already, in {TRANSLATORS[op].function.__module__}")
+        TRANSLATORS.update(dict.fromkeys(ops, translator))
         return function
 
     return register
