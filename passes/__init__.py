@@ -9,8 +9,17 @@ from .encapsulate import encapsulate
 from .fold_loops import fold_loops
 from .mark import mark
 from .prune import prune
+from .restore_sums import restore_sums
 from .unfold_loops import unfold_loops
 
-PASSES: list[Callable[[GraphDef, Context], GraphDef]] = [fold_loops, mark, cluster, prune, unfold_loops, encapsulate]
+PASSES: list[Callable[[GraphDef, Context], GraphDef]] = [
+    restore_sums,
+    fold_loops,
+    mark,
+    cluster,
+    prune,
+    unfold_loops,
+    encapsulate,
+]
 
 __all__ = ["PASSES", "Context", "Options"]

@@ -1,6 +1,6 @@
 """An index of a `GraphDef`, and the attributes by which the passes speak to each other."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import copy as shallow_copy
 from functools import cached_property
 
@@ -59,6 +59,16 @@ def is_function(graph: GraphDef) -> bool:
 def copy(graph: GraphDef) -> GraphDef:
     result = GraphDef()
     result.CopyFrom(graph)
+    return result
+
+
+def edited(graph: GraphDef, changes: Mapping[str, Iterable[NodeDef]]) -> GraphDef:
+    """A copy in which each named node has given way to others, or the graph itself if there are no changes."""
+    if not changes:
+        return graph
+    result = GraphDef(versions=graph.versions, library=graph.library)
+    for node in graph.node:
+        result.node.extend(changes.get(node.name, [node]))
     return result
 
 

@@ -25,7 +25,10 @@ def mark(graph: GraphDef, context: Context) -> GraphDef:
     marked = set()
     for name in index.order:
         node = index.nodes[name]
-        reason = judge.objection(node)
+        try:
+            reason = judge.objection(node)
+        except Exception as error:
+            reason = judge.failure(node, error)
         if reason is None:
             marked.add(name)
         elif computes(node):
@@ -74,6 +77,13 @@ class _Judge:
             self._verdicts[key] = self._try(node, operands)
         return self._verdicts[key]
 
+    def failure(self, node: NodeDef, error: Exception) -> str:
+        """Record a bug, which costs this node alone its place. Returns the node's reason."""
+        if self._options.strict:
+            raise error
+        self._context.faults.append(f"the translator of {node.op} failed: {error!r}")
+        return f"its translator failed: {error!r}"
+
     def foldable(self, marked: set[str]) -> set[str]:
         """Of the nodes that lead to a compile-time operand, those that a translation can compute from shapes."""
         index = self._index
@@ -100,7 +110,7 @@ class _Judge:
                 operands = [self._operand(port) for port in ports]
                 key = _kind(node, operands)
                 if key not in verdicts:
-                    verdicts[key] = probe.folds(node, operands, self._options.target)
+                    verdicts[key] = self._folds(node, operands)
                 if verdicts[key]:
                     found.add(name)
         return found
@@ -117,11 +127,15 @@ class _Judge:
         except Unsupported as error:
             return str(error)
         except Exception as error:
-            if self._options.strict:
-                raise
-            self._context.faults.append(f"the translator of {node.op} failed: {error!r}")
-            return f"its translator failed: {error!r}"
+            return self.failure(node, error)
         return None
+
+    def _folds(self, node: NodeDef, operands: list[probe.Operand]) -> bool:
+        try:
+            return probe.folds(node, operands, self._options.target)
+        except Exception as error:  # Its result is then handed to the cluster that needs it.
+            self.failure(node, error)
+            return False
 
     def _operand(self, port: Port) -> probe.Operand:
         if port not in self._operands:

@@ -118,7 +118,7 @@ def test_conv2d(g, inputs, outputs, groups, dtype, constant):
 
 @given(geometries(3), CHANNELS, CHANNELS, FLOATS)
 def test_conv3d(g, inputs, outputs, dtype):
-    check(conv("Conv3D", g, inputs, outputs, dtype=dtype, guarded=None if g.ambiguous else False))
+    check(conv("Conv3D", g, inputs, outputs, dtype=dtype, guarded=bool(g.ambiguous)))
 
 
 @given(geometries(explicit=True, equal_strides=True), CHANNELS, st.integers(1, 2), FLOATS, st.booleans())

@@ -47,6 +47,9 @@ CASES = [
     *(pool(op, VOLUME) for op in ALL_3D),
     *(pool(op, OVERLAPPING, c, special=-np.inf) for op in ALL_2D[:-1] for c in (3, 16)),
     *(pool(op, OVERLAPPING, dtype=t) for op in ("MaxPool", "AvgPool") for t in (np.float16, ml_dtypes.bfloat16)),
+    *(pool(op, HALVING, dtype=np.float16, special=-np.inf) for op in ALL_2D[:5]),
+    pool("MaxPoolV2", HALVING, dtype=ml_dtypes.bfloat16, special=-np.inf),
+    *(dilation(HALVING, dtype=t, special=-np.inf) for t in (np.float16, ml_dtypes.bfloat16)),
     *(pool("MaxPool", OVERLAPPING, dtype=t) for t in (np.uint8, np.int16, np.int64)),
     *(pool(op, Geometry((5, 4), (3, 2), 2, [(2, 1), (0, 1)])) for op in ("MaxPool", "MaxPoolGrad")),
     *(pool(op, HALVING, ksize=[1, 12, 12, 1]) for op in ("MaxPool", "AvgPool")),
@@ -107,7 +110,7 @@ def test_2d(op, data, channels, dtype, special):
 
 @given(st.sampled_from(ALL_3D), geometries(3), CHANNELS)
 def test_3d(op, g, channels):
-    check(pool(op, g, channels, guarded=None if g.ambiguous else False))
+    check(pool(op, g, channels, guarded=bool(g.ambiguous) and "Grad" not in op))
 
 
 @given(geometries(dilated=True), CHANNELS, st.sampled_from([np.float32, F64, np.int32]))

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import tensorflow as tf
 from hypothesis import given
@@ -45,6 +46,12 @@ CASES = [
     # Large enough for ORT to use its threads, with few ids for them to collide on.
     unsorted("Sum", np.ones((8192, 32), np.float32), ints(8192, low=0, high=3), 3),
     unsorted("Max", np.float32([-INF, INF]), np.int32([0, 1]), 3),
+    *(
+        unsorted(kind, np.array([-INF, INF, 1], dtype), np.int32([0, 1, 3]), 4)
+        for kind in ("Max", "Min")
+        for dtype in (np.float16, ml_dtypes.bfloat16)
+    ),
+    Case(R.SegmentMin, data=np.float16([INF] * 3), segment_ids=np.int32([0, 2, 2])),
     unsorted("Max", np.float32([np.nan, 1]), np.int32([0, 0]), 1, guarded=True),
     *(Case(f"Segment{kind}", data=ROWS, segment_ids=IDS, sums=1) for kind in ("Sum", "Prod", "Max", "Min", "Mean")),
     Case(R.SegmentMax, data=np.float32([-INF] * 3), segment_ids=np.int32([0, 2, 2])),

@@ -33,4 +33,5 @@ test_case = checking(CASES)
 
 @given(st.sampled_from(["Erf", "Erfc", "Lgamma"]), st.sampled_from(FLOATS).flatmap(arrays))
 def test_floats(op, x):
-    check(Case(op, x=x, guarded=None))
+    outside = {"Erf": np.isinf(x) & (x.dtype == np.float64), "Lgamma": ~(x >= 0) | np.isinf(x)}.get(op, False)
+    check(Case(op, x=x, guarded=bool(np.any(outside))))

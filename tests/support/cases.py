@@ -58,7 +58,7 @@ class Case:
     """`Case(tf.raw_ops.Add, x=floats(2), y=floats(2))`. The op may be given by name, as fused ops must be.
 
     declined: part of the reason for which the node stays in TensorFlow.
-    guarded: TensorFlow answers this call though it raises nothing. None accepts either engine.
+    guarded: TensorFlow answers this call though it raises nothing.
     sums: the result is a sum whose terms may cancel, so rounding is relative to at least this magnitude.
     compared: the outputs to use, where TensorFlow leaves others undefined.
     since: the first TensorFlow, as (2, 19), among those tested that neither aborts nor gives a stray NaN here.
@@ -209,13 +209,13 @@ def check(case):
     offloaded = not reasons and stats.backend_runs > 0 and stats.tensorflow_runs == 0
     if case.declined:  # A graph that TensorFlow cannot place never reaches the plugin.
         assert any(case.declined in reason for reason in reasons) or (raises and not stats.graphs), reasons
-    elif not raises and case.guarded is not None:
+    elif not raises:
         assert offloaded != case.guarded, (reasons, stats)
 
     try:
         actual = _run_symbolic(*shapeless, feeds)
     except Unsupported:
-        if offloaded and case.guarded is False:
+        if offloaded and not case.guarded:
             raise
     else:
         assert not raises, f"TensorFlow raises {expected.message}"

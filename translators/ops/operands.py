@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
+import ml_dtypes
+import numpy as np
+
 from ..builder import Builder
 from ..elementwise import broadcast
 from ..errors import Unsupported, require
@@ -25,6 +28,12 @@ def broadcast_shape(*xs: Value, most_runs: int = 5) -> Shape:
 def require_same_shape(first: Value, *others: Value) -> None:
     for other in others:
         require(first.shape == other.shape, f"needs equal shapes, got {list(first.shape)} and {list(other.shape)}")
+
+
+def finite_limits(dtype: np.dtype) -> tuple[Any, Any]:
+    """The lowest and the highest finite number. For a half type, pass the `Declared` one and not float32."""
+    limits: Any = np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)
+    return limits.min, limits.max
 
 
 def kernel_or(b: Builder, op: str, x: Value, formula: Callable[[], Value], **attrs: Any) -> Value:

@@ -10,9 +10,10 @@ from ..builder import Builder
 from ..dtypes import FLOAT32
 from ..errors import Unsupported, require
 from ..ir import Static, Value
-from ..registry import translates
+from ..registry import Declared, translates
 from ..symbolic import Dim, same
 from .data_guards import guard_finite, guard_no_nan
+from .operands import finite_limits
 from .shape_operands import vector
 from .windows import Layout, Window, total
 
@@ -26,6 +27,7 @@ def max_pool(
     strides: list[int],
     padding: str,
     data_format: str,
+    T: Declared,
     explicit_paddings: Sequence[int] = (),
 ) -> Value:
     if data_format == "NHWC" and padding != "EXPLICIT" and ksize == strides == [1, 1, 1, ksize[-1]] and ksize[3] > 1:
@@ -37,13 +39,20 @@ def max_pool(
     if x.dtype.kind != "f":
         return layout.write(b, window.pool(x, partial(reduce, b.Max), _lowest(x.dtype)))
     y = window.slide("MaxPool", x, channels=x.shape[-1], fill=_lowest(x.dtype))
+    if _above_minus_infinity(x):
+        return layout.write(b, y)
+    if layout.rank == 5 and x.dtype != T:
+        b.guard(y >= _lowest(T))  # TensorFlow's kernel gives -inf or the lowest number, depending on the padding.
     # TensorFlow starts from the lowest finite number, so it never gives -inf. Only some of ORT's kernels do the same.
-    return layout.write(b, y if _above_minus_infinity(x) else b.Max(y, _lowest(x.dtype)))
+    return layout.write(b, b.Max(y, _lowest(T)))
 
 
 @translates("MaxPoolV2")
-def max_pool_v2(b: Builder, x: Value, ksize: Static, strides: Static, *, padding: str, data_format: str) -> Value:
-    return max_pool(b, x, **_window_operands(ksize, strides, data_format), padding=padding, data_format=data_format)
+def max_pool_v2(
+    b: Builder, x: Value, ksize: Static, strides: Static, *, padding: str, data_format: str, T: Declared
+) -> Value:
+    operands = _window_operands(ksize, strides, data_format)
+    return max_pool(b, x, **operands, padding=padding, data_format=data_format, T=T)
 
 
 @translates("MaxPoolWithArgmax")
@@ -138,13 +147,15 @@ def avg_pool_grad(
 
 
 @translates("Dilation2D")
-def dilation2d(b: Builder, x: Value, kernel: Value, *, strides: list[int], rates: list[int], padding: str) -> Value:
+def dilation2d(
+    b: Builder, x: Value, kernel: Value, *, strides: list[int], rates: list[int], padding: str, T: Declared
+) -> Value:
     layout = Layout(x.dtype, "NHWC", strides, padding, (), rates)
     shape = layout.shape(x.shape)
     fits = kernel.rank == 3 and not kernel.empty and kernel.shape[2] == shape[3]
     require(fits, f"needs a filter of shape [height, width, {shape[3]}], got {list(kernel.shape)}")
     window = layout.window(b, shape, kernel.shape[:2])
-    best = b.const(_lowest(x.dtype), x.dtype)
+    best = b.const(_lowest(T), x.dtype)
     for (row, column), tap, inside in zip(window.positions(), window.taps(x), window.inside()):
         candidate = tap + b.slice(kernel, {0: (row, row + 1), 1: (column, column + 1)})
         better = candidate > best  # Never true of NaN, which TensorFlow passes over too.
@@ -184,7 +195,7 @@ def _gradient_operands(
 
 
 def _lowest(dtype: np.dtype) -> np.generic:
-    return dtype.type(np.finfo(dtype).min if dtype.kind == "f" else np.iinfo(dtype).min)
+    return dtype.type(finite_limits(dtype)[0])
 
 
 def _above_minus_infinity(x: Value | None) -> bool:

@@ -8,10 +8,11 @@ from ..builder import Builder
 from ..dtypes import INT64, PARTS
 from ..errors import Unsupported, require
 from ..ir import Static, Value
-from ..registry import translates
+from ..registry import Declared, translates
 from ..symbolic import Dim, product
 from .data_guards import guard_no_nan
 from .indexing import checked, measured, scatter_rows
+from .operands import finite_limits
 from .reductions import all_over
 from .shape_operands import require_shape, scalar, sizes
 
@@ -27,9 +28,9 @@ def _combine(b: Builder, kind: str, rows: Value, ids: Value, count: Dim, start: 
     return scatter_rows(b, b.full([count, *rows.shape[1:]], start, rows.dtype), ids, rows, _REDUCTIONS[kind])
 
 
-def _combine_kept(b: Builder, kind: str, rows: Value, ids: Value, kept: Value, count: Dim) -> Value:
+def _combine_kept(b: Builder, kind: str, rows: Value, ids: Value, kept: Value, count: Dim, start: Any) -> Value:
     """As `_combine`, but the rows that are not `kept` go to a spare segment, which is cut off."""
-    combined = _combine(b, kind, rows, b.Where(kept, ids, count), count + 1, _neutral(kind, rows.dtype))
+    combined = _combine(b, kind, rows, b.Where(kept, ids, count), count + 1, start)
     return b.slice(combined, {0: (0, count)})
 
 
@@ -38,8 +39,7 @@ def _neutral(kind: str, dtype: np.dtype, infinite: bool = False) -> Any:
         return int(kind == "Prod")
     if infinite and dtype.kind == "f":
         return -np.inf if kind == "Max" else np.inf
-    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-    return limits.min if kind == "Max" else limits.max
+    return finite_limits(dtype)[kind == "Min"]
 
 
 def _per_row(b: Builder, vector: Value, like: Value) -> Value:
@@ -64,7 +64,7 @@ def _count_operand(count: Static) -> Dim:
 
 def _register_unsorted(kind: str) -> None:
     @translates(f"UnsortedSegment{kind}")
-    def unsorted_segments(b: Builder, data: Value, segment_ids: Value, num_segments: Static) -> Value:
+    def unsorted_segments(b: Builder, data: Value, segment_ids: Value, num_segments: Static, *, T: Declared) -> Value:
         count, leading = _count_operand(num_segments), segment_ids.shape
         require(data.shape[: len(leading)] == leading, f"shape {list(data.shape)} does not start with {list(leading)}")
         ids = b.cast(b.flatten(segment_ids), INT64)
@@ -72,7 +72,8 @@ def _register_unsorted(kind: str) -> None:
         below = ids < count
         if not rows.empty:  # TensorFlow then reads no id.
             b.guard(below)
-        return _combine_kept(b, kind, rows, ids, below & (ids >= 0), count)  # A negative id drops its row.
+        kept = below & (ids >= 0)  # A negative id drops its row.
+        return _combine_kept(b, kind, rows, ids, kept, count, _neutral(kind, T))
 
 
 def _sorted_segments(b: Builder, kind: str, rows: Value, segment_ids: Value, count: Dim | None = None) -> Value:
@@ -158,7 +159,7 @@ def dense_bincount(b: Builder, values: Value, size: Static, weights: Value, *, b
         ids = ids + b.unsqueeze(b.arange(batch[0]) * bins, 1)
     if weights.empty or binary_output:
         weights = b.full(values.shape, 1, weights.dtype)
-    totals = _combine_kept(b, "Sum", b.flatten(weights), b.flatten(ids), b.flatten(kept), product(batch) * bins)
+    totals = _combine_kept(b, "Sum", b.flatten(weights), b.flatten(ids), b.flatten(kept), product(batch) * bins, 0)
     return b.reshape(b.Min(totals, 1) if binary_output else totals, [*batch, bins])
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from ..builder import Builder
 from ..dtypes import INT32, INT64
-from ..errors import require
+from ..errors import Unsupported, require
 from ..ir import Operand, Static, Value
 from ..registry import translates
-from ..symbolic import Dim
+from ..symbolic import Dim, same
 from .data_guards import guard_no_nan
 from .reductions import all_over, sum_over
 from .shape_operands import require_scalar, scalar
@@ -24,8 +24,11 @@ def _first(b: Builder, x: Value, k: Dim, largest: bool) -> list[Value]:
 
 @translates("TopKV2")
 def top_k_v2(b: Builder, x: Value, k: Static, *, sorted: bool, index_type: np.dtype) -> list[Value]:
-    del sorted
-    values, indices = _first(b, x, scalar(k, "k"), largest=True)
+    count = scalar(k, "k")
+    # Whoever samples from the result would draw other indices if it came in another order.
+    if not sorted and not same(count, 1):
+        raise Unsupported("sorted=False gives the order of TensorFlow's heap, which ONNX lacks; use sorted=True")
+    values, indices = _first(b, x, count, largest=True)
     require(x.shape[-1] <= np.iinfo(index_type).max, f"{x.shape[-1]} indices do not fit {index_type}")
     return [values, b.cast(indices, index_type)]
 
