@@ -16,10 +16,10 @@ from google.protobuf import text_format
 
 import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, clusters, function
-from support.dumps import HOSTILE, dump, hostile_picture, split_model
+from support.dumps import HOSTILE, dump, hostile_picture, loop_with_a_branch, page_data, split_model
 from tfbridge import backends, dumps, logs, records
-from tfbridge.dumps import dot, layout, pbtxt, picture
-from tfbridge.dumps.picture import Box, Link, Picture
+from tfbridge.dumps import crossings, dot, layout, pbtxt
+from tfbridge.dumps.boxes import Box, Link, Picture
 from tfbridge.frontend import pipeline
 from tfbridge.passes import PASSES
 from tfbridge.passes.context import Edge
@@ -127,6 +127,29 @@ def test_names_stay_out_of_paths(tmp_path):
     assert {path.parent for path in tmp_path.rglob("*") if path.is_file()} == {folder}
 
 
+def test_dot_nests_clusters_in_their_loop_and_branch(tmp_path):
+    graph = pygraphviz.AGraph(str(dump(tmp_path, *loop_with_a_branch()) / "graph.dot"))
+    (loop,) = graph.subgraphs()
+    (branch,) = (each for each in loop.subgraphs() if each.graph_attr["label"].startswith("Branch"))
+    assert loop.graph_attr["label"].startswith("Loop\\nsteps") and len(branch.subgraphs()) == 2
+    assert all(node.attr["label"] not in ("", "\\N") for node in graph.nodes())  # No link made up a node.
+
+
+def test_the_variables_of_a_session_are_listed(tmp_path):
+    v1 = tf.compat.v1
+    with bridged(dump_dir=tmp_path), tf.Graph().as_default(), v1.Session() as session:
+        old, new = (v1.Variable([1.0, 2.0], name=name, use_resource=name == "new") for name in ("old", "new"))
+        source = v1.Variable([3.0, 4.0], name="source", use_resource=False)
+        session.run(v1.global_variables_initializer())
+        session.run([v1.assign(old, source), new.assign_add(tf.tanh(source))])
+    found = {
+        each["name"]: (each["type"], each["use"]) for _, each in page_data(max(tmp_path.glob("graph_*")))["variables"]
+    }
+    assert found == {
+        name: ("float32[2]", "read" if name == "source" else "assigned") for name in ("old", "new", "source")
+    }
+
+
 def test_a_loop_is_drawn_offloaded_or_not(tmp_path):
     lstm = tf.keras.layers.LSTM(4)
     x = X.reshape(2, 8, 32)
@@ -149,7 +172,7 @@ def test_a_loop_is_drawn_offloaded_or_not(tmp_path):
     ],
 )
 def test_a_crossing_says_whether_it_copies(edge, on_device, leaves, expected):
-    assert picture.crossing([edge], on_device, leaves, not leaves) == expected
+    assert crossings.crossing([edge], on_device, leaves, not leaves) == expected
 
 
 def test_a_deep_graph_with_long_links_is_laid_out_without_overlap():

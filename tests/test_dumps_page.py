@@ -5,11 +5,12 @@ import os
 import shutil
 
 import pytest
+import tensorflow as tf
 from playwright.sync_api import sync_playwright
 
-from support.dumps import HOSTILE, dump, hostile_picture, split_model
+from support.dumps import HOSTILE, dump, hostile_picture, loop_with_a_branch, split_model, training_step
 from tfbridge.dumps import page as pages
-from tfbridge.dumps.picture import Box, Link, Picture
+from tfbridge.dumps.boxes import Box, Link, Picture
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +24,8 @@ def browser():
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens a page offline. It must ask for nothing else, and log no error."""
-    page, requests, errors = browser.new_page(offline=True, viewport={"width": 1400, "height": 1000}), [], []
+    """Opens a page offline, in a small window. It must ask for nothing else, and log no error."""
+    page, requests, errors = browser.new_page(offline=True, viewport={"width": 1280, "height": 600}), [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda message: errors.append(message.text))
@@ -40,9 +41,25 @@ def show(browser, tmp_path):
     assert (requests, errors) == ([path.as_uri()], [])
 
 
+def page_of(root, fn, *args):
+    return (dump(root, fn, *args) / "graph.html").read_text(encoding="utf-8")
+
+
 @pytest.fixture(scope="module")
 def split(tmp_path_factory):
-    return (dump(tmp_path_factory.mktemp("dumps"), *split_model()) / "graph.html").read_text(encoding="utf-8")
+    return page_of(tmp_path_factory.mktemp("dumps"), *split_model())
+
+
+def search(page, text):
+    page.click("#search")
+    page.keyboard.press("Control+a")
+    page.keyboard.type(text)
+
+
+def in_sight(page, selector, within="#canvas"):
+    inner, outer = page.locator(selector).first.bounding_box(), page.locator(within).bounding_box()
+    sides = (("x", "width"), ("y", "height"))
+    return all(outer[at] <= inner[at] and inner[at] + inner[size] <= outer[at] + outer[size] for at, size in sides)
 
 
 def overlap(a, b):
@@ -56,11 +73,16 @@ def test_it_shows_clusters_reasons_and_crossings(show, split):
     assert page.locator(".label.once").count() == 2 and page.locator(".label.copied").count() == 0
     page.click(".box.declined")
     assert "MatrixDeterminant" in page.inner_text("#reasons") and "stays in TensorFlow" in page.inner_text("#details")
+    for width in (1280, 800):
+        page.set_viewport_size({"width": width, "height": 600})
+        assert in_sight(page, "#details", "body") and in_sight(page, "#details dd", "#details")
 
 
 def test_a_cluster_opens_and_closes_and_holds_its_assignment(show, split):
     page = show(split)
-    cluster = page.locator(".box.cluster", has_text="1 assignment")
+    page.set_viewport_size({"width": 1600, "height": 1400})
+    page.click("#fit")
+    cluster = page.locator(".box.cluster", has_text="1 assigned")
     cluster.click()
     assert cluster.locator(".assignment").is_visible() and page.locator(".box.assignment").count() == 1
     page.click("#expand")
@@ -72,13 +94,100 @@ def test_a_cluster_opens_and_closes_and_holds_its_assignment(show, split):
 
 def test_search_opens_the_cluster_that_holds_a_match(show, split):
     page = show(split)
-    page.click("#search")
-    page.keyboard.type("SOFTMAX")
+    search(page, "SOFTMAX")
     assert page.locator("#found button").count() == 1
     page.click("#found button")
     assert page.locator(".cluster.open .selected.match").get_attribute("data-name") == "head/scores"
-    page.fill("#search", "(nothing")
+    search(page, "(nothing")
     assert page.text_content("#found h2") == "0 matches" and page.locator(".match").count() == 0
+
+
+def test_stepping_marks_and_counts_the_match_and_escape_clears(show, split):
+    page = show(split)
+    search(page, "head/")
+    names = page.locator("#found button small").all_text_contents()
+    for key, at in [("Enter", 0), ("Enter", 1), ("Shift+Enter", 0), ("Shift+Enter", len(names) - 1)]:
+        page.keyboard.press(key)
+        assert page.text_content("#found h2") == f"{at + 1} of {len(names)} matches"
+        assert page.get_attribute(".box.current", "data-name") == names[at] and in_sight(page, ".box.current")
+        assert page.text_content("#found [aria-current] small") == names[at]
+    page.keyboard.press("Escape")
+    assert page.input_value("#search") == "" and page.locator(".box.match, .box.current").count() == 0
+    assert page.is_hidden("#found") and page.is_visible("#details")
+    page.click("#opened button")
+    assert page.locator(".box.open, .box.selected").count() == 0 and page.is_hidden("#details")
+
+
+def test_the_keyboard_reaches_boxes_and_moves_the_view(show, split):
+    page = show(split)
+    page.click("#search")
+    for _ in range(30):
+        page.keyboard.press("Tab")
+        if page.locator(".box.cluster:focus", has_text="1 assigned").count():
+            break
+    assert in_sight(page, ".box.cluster:focus")
+    for key in ("Enter", "Tab", "Tab", "Space"):
+        page.keyboard.press(key)
+    assert page.get_attribute(".cluster.open .selected.box", "data-name") == "head/logits"
+
+    def after(key):
+        page.keyboard.press(key)
+        return page.locator(".box.selected").bounding_box()
+
+    start = after("Shift")
+    assert after("ArrowRight")["x"] < start["x"] and after("ArrowUp")["y"] > start["y"]
+    assert after("+")["width"] > start["width"] > after("0")["width"]
+    page.keyboard.type("/0+")
+    assert page.input_value("#search") == "0+"
+
+
+CONTRASTS = """(elements) => elements.map((element) => {
+  const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((part) => ((part / 255 + 0.055) / 1.055) ** 2.4)
+    .reduce((sum, part, at) => sum + part * [0.2126, 0.7152, 0.0722][at], 0.05);
+  return light(getComputedStyle(element.parentNode).backgroundColor) / light(getComputedStyle(element).color);
+})"""
+
+
+def test_small_text_has_contrast_in_every_colour(show):
+    page = show(pages.text(hostile_picture(), "", ""))
+    contrasts = page.locator("aside button small").evaluate_all(CONTRASTS)
+    assert len(contrasts) > 2 * len(HOSTILE) and min(contrasts) >= 4.5
+
+
+def test_each_variable_is_listed_once_and_the_assigned_are_marked(show, tmp_path):
+    page = show(page_of(tmp_path / "dumps", *training_step()))
+    assert page.text_content("#variables h2") == "4 variables · 3 assigned · 8,240 B"
+    page.click("#variables summary")
+    rows = page.locator("#variables button small").all_text_contents()
+    assert sorted(rows) == ["float32[5,2] assigned", "float32[64,32] assigned", "float32[] assigned", "float32[] read"]
+    assert "2 assigned" in page.text_content("#clusters button") and "(2 assigned)" in page.text_content(".box.weights")
+    assert "2 tensors · 8,196 Bshared, no copy" in page.locator(".label").all_text_contents()
+    page.click("#variables button:has-text('dense/')")
+    assert page.text_content("#details h3") == "AssignSubVariableOp" and in_sight(page, ".box.current")
+
+
+def test_a_loop_and_a_branch_are_boxes_and_the_first_cluster_is_in_view(show, tmp_path):
+    page = show(page_of(tmp_path / "dumps", *loop_with_a_branch()))
+    assert in_sight(page, ".loop .box.cluster") and page.locator(".box.cluster").first.bounding_box()["width"] > 150
+    reason = page.text_content("#blocks button small")
+    assert page.locator("#blocks button.stayed").count() == 2 and reason[:15] in page.text_content(".box.loop > .note")
+    page.locator("#clusters button").last.click()
+    assert in_sight(page, ".loop .branch .cluster.selected")
+    page.click("#fit")
+    assert page.locator(".box text:visible").count() == 0  # It would be too small, so tags take its place.
+    page.locator("#tags .cluster").first.click()
+    assert page.locator(".box.selected").bounding_box()["width"] > 150
+
+
+def test_a_whole_offloaded_loop_opens_to_its_own_nodes(show, tmp_path):
+    lstm, x = tf.keras.layers.LSTM(4), tf.ones([2, 8, 3])
+    lstm(x)
+    page = show(page_of(tmp_path / "dumps", lstm, x))
+    assert page.text_content("#blocks button small") == "offloaded whole"
+    search(page, "sigmoid")
+    page.keyboard.press("Enter")
+    assert in_sight(page, ".cluster .loop .offloaded.current") and page.locator(".box.stayed").count() == 0
+    assert "tfbridge" not in page.get_attribute(".box.current", "data-name")
 
 
 def test_hostile_names_stay_text(show):
@@ -88,7 +197,7 @@ def test_hostile_names_stay_text(show):
         page.locator("#reasons button").nth(number).click()
         assert page.text_content("#details h3") == text
     assert page.text_content("#headline") == HOSTILE[1]
-    assert page.locator("script").count() == 2 and page.locator("img").count() == 0
+    assert page.locator("script").count() == 3 and page.locator("img").count() == 0
     assert page.evaluate("window.ran") is None
 
 
@@ -96,11 +205,14 @@ def test_two_thousand_nodes_can_be_searched_and_read(show):
     links = [Link(max(box - back, 0), box, "data") for box in range(1, 2000) for back in ((1,), (1, 3))[box % 3 == 0]]
     inside = Picture([Box(f"layer_{at}/add", "offloaded", "AddV2", f"layer_{at}/add") for at in range(2000)], links)
     page = show(pages.text(Picture([Box("big", "cluster", "big", "", inside=inside)], []), "", ""))
-    page.fill("#search", "layer_1777/")
+    search(page, "layer_1777/")
     page.press("#search", "Enter")
     assert page.locator(".box.offloaded").count() == 2000
     found = page.locator(".box.selected").bounding_box()
     assert found["width"] > 150 and overlap(found, page.locator("#canvas").bounding_box())
+    assert not in_sight(page, ".cluster > .title") and in_sight(page, "#opened button", "body")
+    page.click("#opened button")
+    assert in_sight(page, ".box.cluster")
 
 
 def test_an_empty_graph_has_a_page(show):

@@ -1,8 +1,8 @@
-"""A picture in Graphviz's DOT language, with every cluster open."""
+"""A picture in Graphviz's DOT language, with every cluster, loop and branch open."""
 
 import textwrap
 
-from .picture import Box, Picture
+from .boxes import Box, Picture
 
 _BOXES = {
     "offloaded": 'fillcolor="#d9f2e6" color="#1f9d68"',
@@ -10,6 +10,7 @@ _BOXES = {
     "declined": 'fillcolor="#ffe8d1" color="#e07b16"',
     "weights": 'fillcolor="#e4edfb" color="#5b83c4"',
 }
+_OFFLOADED, _STAYED = 'color="#1f9d68" bgcolor="#f3fbf7"', 'color="#e07b16" bgcolor="#fffaf4"'
 _LINKS = {
     "control": "style=dotted",
     "shared": 'color="#1f9d68" penwidth=2',
@@ -32,27 +33,29 @@ def text(picture: Picture) -> str:
 def _statements(picture: Picture, prefix: str) -> list[str]:
     lines = []
     for number, box in enumerate(picture.boxes):
+        label = _label(box.title, box.caption, *textwrap.wrap(box.reason or "", 40))
         if box.inside:
-            lines.append(f"subgraph cluster_{number} {{")
-            lines.append(f'  label={_label(box.title, box.caption)} style=rounded color="#1f9d68" bgcolor="#f3fbf7"')
-            lines += [*(f"  {line}" for line in _statements(box.inside, f"n{number}_")), "}"]
+            lines.append(f"subgraph cluster_{prefix}{number} {{")
+            lines.append(f"  label={label} style=rounded {_STAYED if box.reason else _OFFLOADED}")
+            lines += [*(f"  {line}" for line in _statements(box.inside, f"{prefix}{number}_")), "}"]
         else:
-            label = _label(box.title, box.caption, *textwrap.wrap(box.reason or "", 40))
             lines.append(f"{prefix}{number} [label={label} {_BOXES.get(box.kind, '')}]")
     for link in picture.links:
         ends, attributes = [], [_LINKS.get(link.kind, ""), f"label={_label(*link.label)}" if link.label else ""]
         for number, side in ((link.source, "ltail"), (link.target, "lhead")):
             box = picture.boxes[number]
-            ends.append(f"n{number}_{_anchor(box, side)}" if box.inside else f"{prefix}{number}")
-            attributes.append(f"{side}=cluster_{number}" if box.inside else "")
+            ends.append(f"{prefix}{number}{_anchor(box, side)}")
+            attributes.append(f"{side}=cluster_{prefix}{number}" if box.inside else "")
         lines.append(f"{' -> '.join(ends)} [{' '.join(filter(None, attributes))}]")
     return lines
 
 
-def _anchor(cluster: Box, side: str) -> int:
-    """DOT links nodes only, and clips the link at the cluster's border."""
-    assert cluster.inside
-    return 0 if side == "lhead" else len(cluster.inside.boxes) - 1
+def _anchor(box: Box, side: str) -> str:
+    """The end of the identifier of a node within a box. DOT links nodes only, and clips the link at the border."""
+    if not box.inside:
+        return ""
+    number = 0 if side == "lhead" else len(box.inside.boxes) - 1
+    return f"_{number}{_anchor(box.inside.boxes[number], side)}"
 
 
 def _label(*lines: str) -> str:

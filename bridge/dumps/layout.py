@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import networkx as nx
 import numpy as np
 
-from .picture import Picture
+from .boxes import Picture
 
 BOX_WIDTH = 180  # In pixels, which are Graphviz's points.
 

@@ -7,28 +7,44 @@ from importlib import resources
 from string import Template
 from typing import Any
 
+from .boxes import Picture
 from .layout import BOX_WIDTH, lay_out
-from .picture import Picture
+
+#: The files in web/ that make up the page's one script. Each uses only those before it.
+_SCRIPTS = ("elements", "model", "drawing", "view", "panels", "actions", "page")
 
 
 def text(picture: Picture, title: str, headline: str) -> str:
     """The graph's own text is only in the JSON, which the script shows through `textContent`."""
-    data = {"title": title, "headline": headline, "boxWidth": BOX_WIDTH, "picture": _placed(picture)}
-    template, style, script = (
-        resources.files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
-    )
-    return Template(template).substitute(
-        style=style,
+    variables = {key: vars(variable) for key, variable in picture.variables.items()}
+    data = {"title": title, "boxWidth": BOX_WIDTH, "variables": list(variables.items()), "picture": _placed(picture)}
+    script = '"use strict";\n' + "\n".join(_source(f"{name}.js") for name in _SCRIPTS)
+    return Template(_source("page.html")).substitute(
+        style=_source("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        data=_json(data),
+        outcome=_json({"headline": headline, "status": "", "clusters": []}),
     )
+
+
+def _source(name: str) -> str:
+    return resources.files(__package__).joinpath("web").joinpath(name).read_text("utf-8")
+
+
+def _json(data: object) -> str:
+    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def _placed(picture: Picture) -> dict[str, Any]:
     layout = lay_out(picture)
     boxes = [
-        {**vars(box), "place": layout.places[number], "inside": box.inside and _placed(box.inside)}
+        {
+            **vars(box),
+            "place": layout.places[number],
+            "inside": box.inside and _placed(box.inside),
+            "variables": list(box.variables.items()),
+        }
         for number, box in enumerate(picture.boxes)
     ]
     links = [{**vars(link), "route": layout.routes.get((link.source, link.target))} for link in picture.links]

@@ -1,223 +1,208 @@
-"""What the page and the DOT file show of an encapsulated graph: boxes, and links between them."""
+"""Draws an encapsulated graph: its clusters, their weights, and what stays in TensorFlow."""
 
-from __future__ import annotations
-
-import collections
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-
-import tensorflow as tf
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..diagnostics.printing import counted
 from ..passes.context import Cluster, Context, Edge
 from ..passes.encapsulate import OP
-from ..passes.graph import computes
+from ..passes.graph import Index, computes
 from ..translators import nodes
-from ..translators.nodes import LOOP, GraphDef, NodeDef
+from ..translators.nodes import GraphDef, NodeDef
+from .boxes import Box, Picture
+from .crossings import crossing, describe_edges
+from .inlining import inlined
 from .pbtxt import describe_tensor, describe_type
+from .sketch import Sketch
+from .variables import ASSIGNED, READ, VariableUses, merged
 
 #: What may lie between a weight and the cluster that takes it.
 _WEIGHT_OPS = frozenset(["Const", "ReadVariableOp", "Identity", "VarHandleOp", "_Arg"])
 
 
-@dataclass
-class Box:
-    name: str
-    kind: str  # "cluster", "offloaded", "assignment", "declined", "weights", "port" or "plain".
-    title: str
-    caption: str
-    reason: str | None = None
-    facts: list[tuple[str, str]] = field(default_factory=list)  # Also of the nodes that have no box of their own.
-    inside: Picture | None = None
+def draw(
+    graph: GraphDef, context: Context, backend: str, on_device: Sequence[bool], names: Mapping[int, str] | None = None
+) -> Picture:
+    """`on_device` tells, for each backend that may run a cluster, whether it has memory of its own.
+
+    `names` are those of the variables among a function's arguments, by index.
+    """
+    return _Drawing(graph, context, backend, on_device, names or {}).picture()
 
 
-@dataclass
-class Link:
-    source: int
-    target: int
-    kind: str  # "data" or "control"; across a cluster's boundary, "shared", "copied" or "once".
-    label: list[str] = field(default_factory=list)
+class _Drawing:
+    def __init__(
+        self, graph: GraphDef, context: Context, backend: str, on_device: Sequence[bool], names: Mapping[int, str]
+    ) -> None:
+        self._context, self._backend, self._on_device = context, backend, on_device
+        self._index = Index(graph, context.preserved)
+        self._uses = VariableUses(self._index, context, names)
+        self._clusters = {cluster.name: cluster for cluster in context.clusters}
+        self._commits = {name: cluster.name for cluster in context.clusters for name in cluster.assignments}
+        self._hidden = _helpers(context.clusters)
+        self._hidden |= self._weight_nodes()
 
+    def picture(self) -> Picture:
+        index, sketch = self._index, Sketch(self._index)
+        sketch.shown_by.update(self._commits)
+        sketch.shown_by.update(self._stand_ins())
+        shown = [node for name, node in index.nodes.items() if name not in self._hidden]
+        self._add_nodes(sketch, [node for node in shown if node.name not in sketch.shown_by], inside=False)
+        for cluster in self._clusters.values():
+            sketch.boxes[cluster.name] = self._cluster_box(cluster)
+            self._add_weights(sketch, cluster)
+        for node in shown:
+            cluster_inputs = self._clusters[node.name].inputs if node.name in self._clusters else None
+            for position, (source, output) in enumerate(index.inputs[node.name]):
+                if source in self._clusters:
+                    sketch.connect(source, node.name, "data", self._clusters[source].outputs[output])
+                elif cluster_inputs and cluster_inputs[position].kind == "tensor":
+                    sketch.connect(source, node.name, "data", cluster_inputs[position])
+                elif not cluster_inputs and (position or node.name not in self._commits):  # Else it is a weight.
+                    sketch.connect(source, node.name, "data")
+            for source in index.controls[node.name]:
+                sketch.connect(source, node.name, "control")
+        result = sketch.finish(lambda edges, *ends: crossing(edges, self._on_device, *map(_is_cluster, ends)))
+        result.variables = self._uses.variables
+        return result
 
-@dataclass
-class Picture:
-    boxes: list[Box]
-    links: list[Link]
-
-
-def draw(graph: GraphDef, context: Context, backend: str, on_device: Sequence[bool]) -> Picture:
-    """`on_device` tells, for each backend that may run a cluster, whether it has memory of its own."""
-    clusters = {cluster.name: cluster for cluster in context.clusters}
-    owners = {name: cluster.name for cluster in context.clusters for name in cluster.assignments}
-    helpers = _helpers(context.clusters)
-    by_name = {node.name: node for node in graph.node if node.name not in helpers}
-    weights = _weight_nodes(by_name, clusters, owners)
-    for node in graph.node:  # One that only waits for a cluster stands in for a member that had to keep its name.
-        awaited = {owners.get(source, source) for source in nodes.control_inputs(node)}
-        if node.op == "NoOp" and node.name in context.preserved and len(awaited) == 1 and awaited <= clusters.keys():
-            owners[node.name] = awaited.pop()
-    outside = [node for node in by_name.values() if node.name not in weights and node.name not in owners]
-    sketch = _Sketch(outside, context, inside=False)
-    for cluster in context.clusters:
-        commits = [by_name[name] for name in cluster.assignments]
-        sketch.boxes[cluster.name] = _cluster_box(cluster, commits, context, backend, on_device)
-        takers = [by_name[cluster.name], *commits]
-        taken = [source for node in takers for source, _ in nodes.data_inputs(node)]
-        if held := [node for node in _ancestors(taken, by_name) if node.name in weights]:
-            handles = {node.name for node in _ancestors((nodes.data_inputs(c)[0][0] for c in commits), by_name)}
-            sketch.boxes[_weights_of(cluster.name)] = _weights_box(cluster, held, handles)
-
-    crossed: dict[tuple[str, str], list[Edge]] = collections.defaultdict(list)
-    for node in by_name.values():
-        target = owners.get(node.name, node.name)
-        if node.name in weights:
-            continue
-        for position, (source, output) in enumerate(nodes.data_inputs(node)):
-            origin = _weights_of(target) if source in weights else owners.get(source, source)
-            if source in clusters and origin != target:
-                crossed[origin, target].append(clusters[source].outputs[output])
-            elif node.name in clusters:
-                crossed[origin, target].append(clusters[target].inputs[position])
-            sketch.connect(origin, target, "data")
-        for source in nodes.control_inputs(node):
-            sketch.connect(owners.get(source, source), target, "control")
-    labels = {
-        pair: crossing(list(dict.fromkeys(edges)), on_device, pair[0] in clusters, pair[1] in clusters)
-        for pair, edges in crossed.items()
-    }
-    return sketch.finish(labels)
-
-
-class _Sketch:
-    """A picture in the making. A constant has no box: it is among the facts of those that read it."""
-
-    def __init__(self, members: Sequence[NodeDef], context: Context, inside: bool) -> None:
-        read = {source for node in members for source, _ in nodes.data_inputs(node)}
-        read -= {source for node in members if node.op == OP for source, _ in nodes.data_inputs(node)}
-        constants = {node.name: _summary(node) for node in members if node.op == "Const" and node.name in read}
-        self.boxes = {node.name: _box(node, context, inside) for node in members if node.name not in constants}
-        self._links: dict[tuple[str, str], str] = {}
+    def _add_nodes(self, sketch: Sketch, members: Sequence[NodeDef], inside: bool) -> None:
+        """A constant gets no box: it is among the facts of the nodes that read it."""
+        read = {source for node in members if node.op != OP for source, _ in nodes.data_inputs(node)}
+        constants = {node.name: _value(node) for node in members if node.op == "Const" and node.name in read}
         for node in members:
+            if node.name not in constants:
+                box = sketch.boxes[node.name] = self._node_box(node, inside)
+                box.facts += [(name, constants[name]) for name, _ in nodes.data_inputs(node) if name in constants]
+
+    def _node_box(self, node: NodeDef, inside: bool) -> Box:
+        reason = None if inside else self._context.reasons.get(node.name)
+        kind = "declined" if reason else "offloaded" if inside and computes(node) else "plain"
+        box = Box(node.name, kind, node.op, node.name, reason, ops=[node.op] if reason else [])
+        box.variables = dict(self._uses.by_node.get(node.name, {}))
+        if variable := self._uses.variables.get(node.name):
+            box.title, box.caption, box.variables = "Variable", variable.name, {node.name: variable.use}
+        elif node.op == "Const":
+            box.facts = [("value", _value(node))]
+        elif node.op != OP and nodes.op_def(node.op) is not None:
+            types = enumerate(nodes.output_types(node))
+            gives = ", ".join(describe_type(dtype, self._context.shape((node.name, at))) for at, dtype in types)
+            box.facts = [("gives", gives)] if gives else []
+        if "fused_ops" in node.attr:
+            box.facts.append(("fused with", ", ".join(nodes.decode(node.attr["fused_ops"]))))
+        return box
+
+    def _cluster_box(self, cluster: Cluster) -> Box:
+        variables, facts = self._variables_of(cluster), [("backend", self._backend)]
+        for edges, leaves in ((cluster.inputs, False), (cluster.outputs, True)):
+            for edge in (edge for edge in edges if edge.kind == "tensor"):
+                label = crossing([edge], self._on_device, leaves, not leaves)[1]
+                facts.append((f"{'out' if leaves else 'in'} {edge.name}", ", ".join(label)))
+        counts = [self._backend, counted(len(cluster.nodes), "node")]
+        if assigned := list(variables.values()).count(ASSIGNED):
+            counts.append(f"{assigned} assigned")
+        inside = self._inside(cluster)
+        return Box(cluster.name, "cluster", cluster.name, " · ".join(counts), None, facts, inside, variables)
+
+    def _inside(self, cluster: Cluster) -> Picture:
+        subgraph, graph = cluster.subgraph, inlined(cluster.subgraph.graph)
+        sketch = Sketch(Index(graph, frozenset()))
+        commits = [self._index.nodes[name] for name in cluster.assignments]
+        self._add_nodes(sketch, [*graph.node, *commits], inside=True)
+        weights: dict[str, tuple[Edge, str | None]] = {}
+        for node, edge, port in zip(subgraph.inputs, cluster.inputs, self._index.inputs[cluster.name]):
+            if edge.kind == "tensor":
+                sketch.boxes[node.name] = _port_box("in", edge)
+            else:
+                del sketch.boxes[node.name]
+                weights[node.name] = edge, self._uses.read_at(port)
+        for node, edge in zip(subgraph.outputs, cluster.outputs):
+            sketch.boxes[node.name] = _port_box("out", edge)
+        for node in graph.node:
             for source, _ in nodes.data_inputs(node):
-                if source in constants:
-                    self.boxes[node.name].facts.append((source, constants[source]))
+                sketch.connect(source, node.name, "data")
+                if source in weights:
+                    box, (edge, key) = sketch.boxes[node.name], weights[source]
+                    box.variables.update({key: READ} if key else {})
+                    box.facts += [] if key else [(edge.name, f"{edge.kind} {describe_edges([edge])}")]
+        for commit in commits:
+            box, (source, output) = sketch.boxes[commit.name], self._index.inputs[commit.name][1]
+            box.kind = "assignment"
+            box.caption = next((self._uses.variables[key].name for key in box.variables), box.caption)
+            if source == cluster.name:
+                sketch.connect(subgraph.outputs[output].name, commit.name, "data")
+            for earlier in self._index.controls[commit.name]:
+                if earlier in cluster.assignments:
+                    sketch.connect(earlier, commit.name, "control")
+        return sketch.finish()
 
-    def connect(self, source: str, target: str, kind: str) -> None:
-        if source != target and self._links.get((source, target)) != "data":
-            self._links[source, target] = kind
+    def _add_weights(self, sketch: Sketch, cluster: Cluster) -> None:
+        """One box for the variables and large constants of a cluster. Each counts once, however often it is read."""
+        index, name = self._index, f"^{cluster.name}"  # No node has such a name.
+        variables, constants = self._variables_of(cluster), {}
+        for port, edge in zip(index.inputs[cluster.name], cluster.inputs):
+            if edge.kind != "tensor":
+                key = self._uses.read_at(port)
+                sketch.connect(name, cluster.name, "data", dataclasses.replace(edge, name=key or edge.name))
+                constants.update({} if key else {edge.name: describe_edges([edge])})
+        if not variables and not constants:
+            return
+        sketch.connect(name, cluster.name, "data")
+        for node in self._ancestors(self._weight_sources(cluster), self._hidden):
+            constants.update({node.name: _value(node)} if node.name in constants and node.op == "Const" else {})
+            for source in index.controls[node.name]:
+                sketch.connect(source, name, "control")
+            for source, _ in index.inputs[node.name]:
+                sketch.connect(source, name, "data")
+        for source in self._weight_sources(cluster):
+            sketch.connect(source, name, "data")
+        counts = [counted(len(variables), "variable")] if variables else []
+        if assigned := list(variables.values()).count(ASSIGNED):
+            counts[0] += f" ({assigned} assigned)"
+        counts += [counted(len(constants), "constant")] if constants else []
+        box = Box(f"weights of {cluster.name}", "weights", "Weights", ", ".join(counts), variables=variables)
+        box.facts = list(constants.items())
+        sketch.boxes[name], sketch.paths[name] = box, sketch.paths.get(cluster.name, ())
 
-    def finish(self, labels: dict[tuple[str, str], tuple[str, list[str]]]) -> Picture:
-        number = {key: position for position, key in enumerate(self.boxes)}
-        links = [
-            Link(number[source], number[target], *labels.get((source, target), (kind, [])))
-            for (source, target), kind in self._links.items()
-            if source in number and target in number
-        ]
-        return Picture(list(self.boxes.values()), links)
+    def _variables_of(self, cluster: Cluster) -> dict[str, str]:
+        ports = zip(self._index.inputs[cluster.name], cluster.inputs)
+        read = [self._uses.read_at(port) for port, edge in ports if edge.kind != "tensor"]
+        assigned = [use for name in cluster.assignments for use in self._uses.by_node.get(name, {}).items()]
+        return merged([*((key, READ) for key in read if key), *assigned])
 
+    def _weight_sources(self, cluster: Cluster) -> list[str]:
+        """The nodes that hand a cluster its weights, and the handles that it assigns through."""
+        ports = zip(self._index.inputs[cluster.name], cluster.inputs)
+        handles = [self._index.inputs[name][0][0] for name in cluster.assignments]
+        return [*(port[0] for port, edge in ports if edge.kind != "tensor"), *handles]
 
-def _box(node: NodeDef, context: Context, inside: bool) -> Box:
-    reason = None if inside else context.reasons.get(node.name)
-    kind = "declined" if reason else "offloaded" if inside and computes(node) else "plain"
-    box = Box(node.name, kind, node.op, node.name, reason)
-    if node.op == LOOP:
-        box.title, box.facts = "Loop", list(context.originals(node).items())
-    elif node.op == "Const":
-        box.facts = [("value", _summary(node))]
-    elif node.op != OP and nodes.op_def(node.op) is not None:
-        types = [
-            describe_type(dtype, context.shape((node.name, at))) for at, dtype in enumerate(nodes.output_types(node))
-        ]
-        box.facts = [("gives", ", ".join(types))] if types else []
-    if "fused_ops" in node.attr:
-        box.facts.append(("fused with", ", ".join(nodes.decode(node.attr["fused_ops"]))))
-    return box
+    def _weight_nodes(self) -> set[str]:
+        """The nodes that do nothing but bring variables and constants to clusters."""
+        index = self._index
+        possible = {name for name, node in index.nodes.items() if node.op in _WEIGHT_OPS}
+        sources = [name for cluster in self._clusters.values() for name in self._weight_sources(cluster)]
+        found = {node.name for node in self._ancestors(sources, possible)}
+        takers = found | self._hidden | self._clusters.keys() | self._commits.keys()
+        read_by_others = [source for name, ports in index.inputs.items() if name not in takers for source, _ in ports]
+        return found - {node.name for node in self._ancestors(read_by_others, possible)}
 
+    def _ancestors(self, names: Iterable[str], among: set[str]) -> list[NodeDef]:
+        """These nodes and their chains of first inputs, as far as they are `among` the given ones."""
+        found: dict[str, NodeDef] = {}
+        for name in names:
+            while name not in found and name in among:
+                found[name] = self._index.nodes[name]
+                name = next((source for source, _ in self._index.inputs[name]), name)
+        return list(found.values())
 
-def _cluster_box(
-    cluster: Cluster, commits: list[NodeDef], context: Context, backend: str, on_device: Sequence[bool]
-) -> Box:
-    subgraph = cluster.subgraph
-    sketch = _Sketch([*subgraph.graph.node, *commits], context, inside=True)
-    ports = {
-        node.name: edge for node, edge in zip(subgraph.inputs + subgraph.outputs, cluster.inputs + cluster.outputs)
-    }
-    arriving = {node.name for node in subgraph.inputs}
-    for name, edge in ports.items():
-        if edge.kind == "tensor":
-            title = f"{'in' if name in arriving else 'out'} {describe_type(edge.dtype, edge.shape)}"
-            sketch.boxes[name] = Box(edge.name, "port", title, edge.name, facts=[("tensor", _size([edge]))])
-        else:
-            del sketch.boxes[name]
-    for node in subgraph.graph.node:
-        for source, _ in nodes.data_inputs(node):
-            sketch.connect(source, node.name, "data")
-            if source in ports and source not in sketch.boxes:
-                sketch.boxes[node.name].facts.append(
-                    (ports[source].name, f"{ports[source].kind} {_size([ports[source]])}")
-                )
-    for commit in commits:
-        box, (handle, (source, output)) = sketch.boxes[commit.name], nodes.data_inputs(commit)
-        box.kind, box.facts = "assignment", [("variable", handle[0])]
-        if source == cluster.name:
-            sketch.connect(subgraph.outputs[output].name, commit.name, "data")
-        for earlier in nodes.control_inputs(commit):
-            sketch.connect(earlier, commit.name, "control")
-
-    counts = [counted(len(cluster.nodes), "node"), *([counted(len(commits), "assignment")] if commits else [])]
-    facts = [("backend", backend)]
-    for edges, leaves in ((cluster.inputs, False), (cluster.outputs, True)):
-        for edge in edges:
-            label = crossing([edge], on_device, leaves, not leaves)[1]
-            facts.append((f"{'out' if leaves else 'in'} {edge.name}", ", ".join(label)))
-    return Box(cluster.name, "cluster", cluster.name, " · ".join([backend, *counts]), None, facts, sketch.finish({}))
-
-
-def _weights_box(cluster: Cluster, held: list[NodeDef], assigned: set[str]) -> Box:
-    roots = _roots(held)
-    kinds = collections.Counter("constant" if node.op == "Const" else "variable" for node in roots)
-    caption = ", ".join(counted(number, kind) for kind, number in kinds.items())
-    if written := sum(node.name in assigned for node in roots):
-        caption += f" ({written} assigned)"
-    facts = [(node.name, _summary(node)) for node in held]
-    return Box(f"weights of {cluster.name}", "weights", "Weights", caption, facts=facts)
-
-
-def crossing(edges: list[Edge], on_device: Sequence[bool], leaves: bool, enters: bool) -> tuple[str, list[str]]:
-    """The kind and label of a link whose tensors leave a cluster, enter one, or both."""
-    frozen = [edge for edge in edges if edge.freezable and not (edge.kind == "variable" and edge.shape == ())]
-    if len(frozen) == len(edges):
-        return "once", [_size(edges), "compiled in once"]
-    if not any(on_device):
-        kind, how = "shared", "shared, no copy"
-    elif leaves:  # TensorFlow's copy is always current. Another cluster finds the tensor still on the device.
-        kind, how = "copied", "copied back; not up again" if enters else "copied from the device"
-    elif all(edge.kind == "tensor" for edge in edges):
-        kind, how = "copied", "copied to the device"
-    else:
-        kind, how = "copied", "copied when changed"
-    if any(on_device) and not all(on_device):
-        how = "copied, if on a device"
-    return kind, [_size(edges), f"{len(frozen)} once; rest {how}" if frozen else how]
-
-
-def _size(edges: list[Edge]) -> str:
-    what = describe_type(edges[0].dtype, edges[0].shape) if len(edges) == 1 else counted(len(edges), "tensor")
-    total = 0
-    for edge in edges:
-        if edge.shape is None or None in edge.shape:
-            return what
-        total += math.prod(size or 0 for size in edge.shape) * tf.as_dtype(edge.dtype).size
-    return f"{what} · {total:,} B"
-
-
-def _summary(node: NodeDef) -> str:
-    return describe_tensor(node.attr["value"].tensor) if node.op == "Const" else node.op
-
-
-def _weights_of(cluster: str) -> str:
-    return f"^{cluster}"  # No node has such a name.
+    def _stand_ins(self) -> dict[str, str]:
+        """A NoOp that only waits for one cluster stands in for a member that had to keep its name."""
+        found = {}
+        for name in self._context.preserved & self._index.nodes.keys():
+            awaited = {self._commits.get(source, source) for source in self._index.controls[name]}
+            if self._index.nodes[name].op == "NoOp" and len(awaited) == 1 and awaited <= self._clusters.keys():
+                found[name] = awaited.pop()
+        return found
 
 
 def _helpers(clusters: list[Cluster]) -> set[str]:
@@ -226,35 +211,14 @@ def _helpers(clusters: list[Cluster]) -> set[str]:
     return checks | {f"{cluster.name}/ready" for cluster in clusters}
 
 
-def _weight_nodes(graph: dict[str, NodeDef], clusters: dict[str, Cluster], commits: dict[str, str]) -> set[str]:
-    """The nodes that do nothing but bring variables and constants to clusters. Each cluster's share one box."""
-    starts = [nodes.data_inputs(graph[name])[0][0] for name in commits]
-    for name, cluster in clusters.items():
-        starts += [
-            port[0] for port, edge in zip(nodes.data_inputs(graph[name]), cluster.inputs) if edge.kind != "tensor"
-        ]
-    found = {node.name for node in _ancestors(starts, graph)}
-    # A node keeps its box if another node with a box reads it, or if it comes from anything but a weight.
-    needed = [
-        source
-        for name, node in graph.items()
-        if name not in found and name not in clusters and name not in commits
-        for source, _ in nodes.data_inputs(node)
-    ]
-    needed += [name for name in found if any(source not in found for source, _ in nodes.data_inputs(graph[name]))]
-    return found - {node.name for node in _ancestors(needed, graph)}
+def _port_box(direction: str, edge: Edge) -> Box:
+    title = f"{direction} {describe_type(edge.dtype, edge.shape)}"
+    return Box(edge.name, "port", title, edge.name, facts=[("tensor", describe_edges([edge]))])
 
 
-def _ancestors(names: Iterable[str], graph: dict[str, NodeDef]) -> list[NodeDef]:
-    """Those of the nodes that a weight may pass through, and what it comes by."""
-    found: dict[str, NodeDef] = {}
-    for name in names:
-        while name not in found and graph[name].op in _WEIGHT_OPS:
-            found[name] = graph[name]
-            name = next((source for source, _ in nodes.data_inputs(graph[name])), name)
-    return list(found.values())
+def _is_cluster(box: Box) -> bool:
+    return box.kind == "cluster"
 
 
-def _roots(members: list[NodeDef]) -> list[NodeDef]:
-    names = {node.name for node in members}
-    return [node for node in members if all(source not in names for source, _ in nodes.data_inputs(node))]
+def _value(constant: NodeDef) -> str:
+    return describe_tensor(constant.attr["value"].tensor)

@@ -1,10 +1,13 @@
 """Graphs to dump."""
 
+import json
+import re
+
 import numpy as np
 import tensorflow as tf
 
 from support.bridge import assert_offloaded, bridged, function
-from tfbridge.dumps.picture import Box, Link, Picture
+from tfbridge.dumps.boxes import Box, Link, Picture, Variable
 
 HOSTILE = [
     "</script><script>window.ran = 1</script>",
@@ -26,6 +29,11 @@ def dump(root, fn, *args):
     return folder
 
 
+def page_data(folder, part="data"):
+    html = (folder / "graph.html").read_text(encoding="utf-8")
+    return json.loads(re.search(f'<script id="{part}" type="application/json">(.*)</script>', html)[1])
+
+
 def split_model():
     """A function that a determinant cuts in two, and its argument."""
     generator = np.random.default_rng(0)
@@ -43,9 +51,44 @@ def split_model():
     return model, tf.ones([8, 64])
 
 
+def training_step():
+    """A step that reads its kernel several times and assigns its count twice, and its argument."""
+    kernel = tf.Variable(tf.ones([64, 32]), name="dense/kernel")
+    rate, count = tf.Variable(0.1, name="rate"), tf.Variable(0.0, name="count")
+    table = tf.Variable(tf.ones([5, 2]), name="table")
+
+    def step(x):
+        with tf.GradientTape() as tape, tf.name_scope("dense"):
+            loss = tf.reduce_sum(tf.tanh(tf.matmul(x, kernel))) + tf.reduce_sum(kernel * kernel)
+        kernel.assign_sub(rate * tape.gradient(loss, kernel), read_value=False)
+        count.assign_add(loss, read_value=False)
+        count.assign_add(loss * 2, read_value=False)
+        tf.raw_ops.ResourceScatterMax(resource=table.handle, indices=[1], updates=[[loss, loss]])
+        return loss
+
+    return step, tf.ones([8, 64])
+
+
+def loop_with_a_branch():
+    """A loop and a branch in it that random numbers keep in TensorFlow, behind many other nodes, and its argument."""
+    weight = tf.Variable(tf.eye(8))
+
+    def turn(count, y):
+        noisy = lambda: tf.tanh(y @ weight) + tf.random.normal([8, 8], name="noise")  # noqa: E731
+        return count + 1, tf.cond(tf.reduce_sum(y) > 0, noisy, lambda: tf.sin(y) * 2, name="choice")
+
+    def model(x):
+        for _ in range(12):
+            x = tf.debugging.check_numerics(x, "x")
+        return tf.while_loop(lambda count, y: count < 3, turn, [0, x], name="steps")[1]
+
+    return model, tf.ones([8, 8])
+
+
 def hostile_picture():
     """TensorFlow refuses most of these names, but reasons quote attributes too."""
-    boxes = [Box(text, "declined", text, text, text, [(text, text)]) for text in HOSTILE]
+    boxes = [Box(text, "declined", text, text, text, [(text, text)], variables={text: "read"}) for text in HOSTILE]
     inside = Picture([Box(text, "offloaded", text, text) for text in HOSTILE], [])
     cluster = Box(HOSTILE[0], "cluster", HOSTILE[1], HOSTILE[2], inside=inside)
-    return Picture([*boxes, cluster], [Link(at, len(boxes), "shared", [text]) for at, text in enumerate(HOSTILE)])
+    links = [Link(at, len(boxes), "shared", [text]) for at, text in enumerate(HOSTILE)]
+    return Picture([*boxes, cluster], links, {text: Variable(text, text, None, "read") for text in HOSTILE})
