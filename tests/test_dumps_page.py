@@ -171,6 +171,9 @@ def test_a_loop_and_a_branch_are_boxes_and_the_first_cluster_is_in_view(show, tm
     assert in_sight(page, ".loop .box.cluster") and page.locator(".box.cluster").first.bounding_box()["width"] > 150
     reason = page.text_content("#blocks button small")
     assert page.locator("#blocks button.stayed").count() == 2 and reason[:15] in page.text_content(".box.loop > .note")
+    order = ("Enter", "Merge", "LoopCond", "Switch", "NextIteration")
+    tops = [page.locator(".loop > g > .declined > .title", has_text=op).bounding_box()["y"] for op in order]
+    assert tops == sorted(tops)
     page.locator("#clusters button").last.click()
     assert in_sight(page, ".loop .branch .cluster.selected")
     page.click("#fit")

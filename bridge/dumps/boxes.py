@@ -37,6 +37,7 @@ class Link:
     target: int
     kind: str  # "data" or "control"; across a cluster's boundary, "shared", "copied" or "once".
     label: list[str] = field(default_factory=list)
+    back: bool = False  # Whether it leads to a loop's next turn, and so points upwards.
 
 
 @dataclass

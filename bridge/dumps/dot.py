@@ -42,6 +42,7 @@ def _statements(picture: Picture, prefix: str) -> list[str]:
             lines.append(f"{prefix}{number} [label={label} {_BOXES.get(box.kind, '')}]")
     for link in picture.links:
         ends, attributes = [], [_LINKS.get(link.kind, ""), f"label={_label(*link.label)}" if link.label else ""]
+        attributes.append("constraint=false" if link.back else "")
         for number, side in ((link.source, "ltail"), (link.target, "lhead")):
             box = picture.boxes[number]
             ends.append(f"{prefix}{number}{_anchor(box, side)}")

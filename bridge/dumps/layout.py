@@ -32,7 +32,7 @@ class Layout:
 def lay_out(picture: Picture) -> Layout:
     graph = nx.DiGraph()
     graph.add_nodes_from(range(len(picture.boxes)))
-    graph.add_edges_from((link.source, link.target) for link in picture.links)
+    graph.add_edges_from((link.source, link.target) for link in picture.links if not link.back)
     _open_loops(graph)
     order, result, first_row = _branch_by_branch(graph), Layout({}, {}), 0
     for start in range(0, len(order), _BAND):

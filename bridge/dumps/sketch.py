@@ -56,6 +56,7 @@ class Sketch:
         for (path, source, target), connections in self._lifted().items():
             picture, ends = pictures[path], (numbers[source], numbers[target])
             link = Link(*ends, "data" if any(each.kind == "data" for each in connections) else "control")
+            link.back = source in self._index.nodes and plain_op(self._index.nodes[str(source)]) == "NextIteration"
             if label and (edges := list(dict.fromkeys(each.edge for each in connections if each.edge))):
                 link.kind, link.label = label(edges, *(picture.boxes[end] for end in ends))
             picture.links.append(link)

@@ -9,10 +9,7 @@ byId("search").onkeydown = ({ key, shiftKey }) => {
 };
 byId("previous").onclick = () => stepMatch(-1);
 byId("next").onclick = () => stepMatch(1);
-byId("dismiss").onclick = () => {
-  select(null);
-  view.onchange();
-};
+byId("dismiss").onclick = () => select(null);
 for (const [id, state] of [["expand", true], ["collapse", false]]) {
   byId(id).onclick = () => {
     openBoxes(containers, state);
@@ -97,6 +94,9 @@ view.onchange = () => {
   showTags(reveal);
 };
 new ResizeObserver(view.onchange).observe(canvas);
+window.onresize = () => {
+  if (selected && !selected.open) bringIntoView(selected);
+};
 document.title = `${data.title} · tfbridge`;
 byId("title").textContent = data.title;
 byId("headline").textContent = outcome.headline;
