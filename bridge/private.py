@@ -15,6 +15,7 @@ from tensorflow.python.eager.polymorphic_function import function_type_utils
 from tensorflow.python.framework import config
 from tensorflow.python.grappler import tf_optimizer
 from tensorflow.python.ops import resource_variable_ops
+from tensorflow.python.saved_model import load_v1_in_v2
 from tensorflow.python.util import _pywrap_util_port, nest
 
 TensorProperties: Any = op_performance_data_pb2.OpInfo.TensorProperties
@@ -101,3 +102,9 @@ def variable_value(handle: Any) -> Any:
         return tf.raw_ops.ReadVariableOp(resource=handle, dtype=data.shape_and_type[0].dtype)
     except tf.errors.OpError:
         return None
+
+
+def load_signatures(folder: str, tags: Sequence[str] | None) -> Any:
+    """A SavedModel as TensorFlow 1 would load it: its signatures and their variables, and none of its objects."""
+    with tf.init_scope():
+        return load_v1_in_v2.load(folder, tags)

@@ -35,6 +35,15 @@ def test_a_converters_call_of_grappler_is_recognised():
     assert not private.keeps_optimized_graph(threading.get_ident())
 
 
+def test_a_saved_model_loads_without_its_objects(tmp_path):
+    module = tf.Module()
+    module.weight = tf.Variable(3.0)
+    scale = tf.function(lambda x: {"y": x * module.weight}, input_signature=[tf.TensorSpec([], name="x")])
+    tf.saved_model.save(module, str(tmp_path), scale)
+    loaded = private.load_signatures(str(tmp_path), None)
+    assert not hasattr(loaded, "weight") and loaded.signatures["serving_default"](x=tf.constant(2.0))["y"] == 6
+
+
 def test_no_other_module_imports_a_private_part():
     root = Path(__file__).parents[1]
     sources = [path for folder in ("bridge", "passes", "translators") for path in (root / folder).rglob("*.py")]
