@@ -79,7 +79,7 @@ def loop_with_a_branch():
 
     def model(x):
         for _ in range(12):
-            x = tf.debugging.check_numerics(x, "x")
+            x = tf.math.bessel_i0e(x)
         return tf.while_loop(lambda count, y: count < 3, turn, [0, x], name="steps")[1]
 
     return model, tf.ones([8, 8])
