@@ -2,27 +2,27 @@
 
 Each value that changes from turn to turn is put in a normal form: an affine map of other values, an activation of
 one, or a polynomial. So neither the order of gates and operands matters, nor how products were split or fused.
+
+The cell computes the same terms in another order, so it rounds differently. Terms that could cancel, such as two
+biases of opposite sign and great size, are not recognised. The translator of the cell guards against NaN and infinity.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
+from . import polynomials
 from .builder import Builder
 from .errors import Unsupported
 from .ir import Value
+from .polynomials import Polynomial
 from .symbolic import Dim, same, same_shape
 
 #: A matrix for each value that is multiplied by one, and under None a vector to add.
 Affine = dict[Value | None, Value]
-#: A coefficient for each product of distinct values.
-Polynomial = dict[frozenset[Value], int]
-
-_MOST_TERMS = 8
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Forms:
 
     def _gru(self, h: Value, update: Value) -> Cell | None:
         """h' = z h + (1 - z) n, or the same with 1 - z for z."""
-        terms = self._polynomial(update)
+        terms = self._terms(update)
         others = set().union(*terms) - {h}
         for z, n in itertools.permutations(others) if len(others) == 2 else ():
             gate, zh, zn = self._gate(z, "Sigmoid"), frozenset([z, h]), frozenset([z, n])
@@ -98,7 +98,7 @@ class Forms:
     def _reset_after(self, h: Value, update: Value, z: Affine, n: Value) -> Cell | None:
         """n = tanh(x W + bias + r (h R + another))."""
         argument = _argument(n, "Tanh")
-        terms = {} if argument is None else self._polynomial(argument)
+        terms = {} if argument is None else self._terms(argument)
         products = [term for term in terms if len(term) != 1]
         if set(terms.values()) != {1} or [len(term) for term in products] != [2]:
             return None
@@ -106,8 +106,8 @@ class Forms:
         for r, scaled in itertools.permutations(products[0]):
             gate, recurrent = self._gate(r, "Sigmoid"), self._affine.get(scaled, {})
             if gate and recurrent.keys() - {None} == {h} and all(part and h not in part for part in parts):
-                last = _sum([*parts, {h: recurrent[h]}])
-                return Cell("GRU", [h], [update], [z, gate, last], {"linear_before_reset": 1}, recurrent.get(None))
+                last, attrs = _sum([*parts, {h: recurrent[h]}]), {"linear_before_reset": 1}
+                return Cell("GRU", [h], [update], [z, gate, last], attrs, recurrent.get(None)) if last else None
         return None
 
     def _rnn(self, h: Value, update: Value) -> Cell | None:
@@ -125,7 +125,7 @@ class Forms:
 
     def _products(self, value: Value, count: int) -> list[tuple[tuple[Value, ...], ...]]:
         """Every way to write the value as a sum of `count` products of two."""
-        terms = self._polynomial(value)
+        terms = self._terms(value)
         if len(terms) != count or any(len(term) != 2 or factor != 1 for term, factor in terms.items()):
             return []
         orders = itertools.permutations(terms)
@@ -133,8 +133,13 @@ class Forms:
 
     def _polynomial(self, value: Value) -> Polynomial:
         if value.constant is not None and (value.constant == 1).all():
-            return {frozenset(): 1}
-        return self._polynomials.get(value, {frozenset([value]): 1})
+            return polynomials.constant(1)
+        return self._polynomials.get(value) or polynomials.variable(value)
+
+    def _terms(self, value: Value) -> dict[frozenset[Value], float]:
+        """The coefficient of each product of distinct values."""
+        found = polynomials.numbers(self._polynomial(value))
+        return {frozenset(cast(Value, each) for each, _ in term): factor for term, factor in found.items()}
 
     def _map(self, value: Value, width: Dim) -> Affine:
         """Empty unless the value is affine with this many columns, or the same row in every turn."""
@@ -166,8 +171,8 @@ class Forms:
         elif node.op in ("Add", "Sum", "Sub", "Mul") and all(
             each not in self.varying or same_shape(each.shape, value.shape) for each in inputs
         ):
-            terms = _combined(node.op, [self._polynomial(each) for each in inputs])
-            if 0 < len(terms) <= _MOST_TERMS:
+            terms = polynomials.evaluate(node, self._polynomial)
+            if terms and all(power == 1 for term in terms for _, power in term):
                 self._polynomials[value] = terms
 
     def _product(self, x: Value, weights: Value) -> Affine:
@@ -184,25 +189,15 @@ def _argument(value: Value, activation: str) -> Value | None:
 
 
 def _sum(parts: Sequence[Affine]) -> Affine:
+    """Empty if constant weights or biases would cancel."""
     total: Affine = {}
     for source, weights in itertools.chain.from_iterable(part.items() for part in parts):
+        if source in total:
+            first, second = total[source].constant, weights.constant
+            if first is not None and second is not None and polynomials.cancels(first, first + second):
+                return {}
         total[source] = total[source] + weights if source in total else weights
     return total
-
-
-def _combined(op: str, operands: Sequence[Polynomial]) -> Polynomial:
-    """Empty if the result has a square, or terms that cancel, which they would not in floating point."""
-    terms: Counter[frozenset[Value]] = Counter()
-    if op == "Mul":
-        for (left, first), (right, second) in itertools.product(*(each.items() for each in operands)):
-            if left & right:
-                return {}
-            terms[left | right] += first * second
-    else:
-        terms.update(operands[0])
-        for operand in operands[1:]:
-            (terms.subtract if op == "Sub" else terms.update)(operand)
-    return dict(terms) if all(terms.values()) else {}
 
 
 def _columns(value: Value) -> tuple[int, int] | None:

@@ -8,20 +8,41 @@ import onnx
 from .ir import Node
 from .model import single_node_model
 
-#: Parts of ORT's optimizer that change answers, by the names that `optimization.disable_specified_optimizers` takes.
+#: Parts of ORT's optimizer that can change answers, as `optimization.disable_specified_optimizers` names them.
+#: docs/ort-optimizers.md gives a verdict on these and on all the others.
 UNSAFE_OPTIMIZERS = (
+    "NoopElimination",  # Drops a float64 constant that is 0 or 1 only in float32.
     "Pad_Fusion",  # Merges a zero Pad into MaxPool, where the zeros no longer win.
     "DivMulFusion",  # Turns (1 / x) * y into y / x, for integers too.
-    "ConvMulFusion",  # Scales weights even by infinity, which makes their sums NaN.
-    "MatMulScaleFusion",  # Likewise moves a division by zero across a matrix product.
-    "WeightBiasQuantization",  # Quantizes a float layer that lies between two quantized ones.
+    "NotWhereFusion",  # Swaps the branches of a Where that reads the Not as a branch.
+    "ConvAddActivationFusion",  # Removes a convolution that is also an output, so the model does not load.
+    "GemmTransposeFusion",  # Does the same to a Transpose, in releases 1.25 to 1.31.
+    "GatherToSliceFusion",  # A Slice clamps the indices at which a Gather fails.
+    "WhereDummyDq",  # Quantizes the constant branch of a Where, which may be infinite.
     "FuseReluClip",  # Fails on float64.
+    "WeightBiasQuantization",  # Quantizes a float layer that lies between two quantized ones.
+    # These fold the constants that our own rewrites have left alone: infinite ones, and those that cancel.
+    "ConvAddFusion",
+    "ConvBNFusion",
+    "ConvMulFusion",
+    "MatMulScaleFusion",
+    "MatMul_BatchNormalization_Fusion",
     # These ignore the exponent or the axis, or pick a kernel that loses the variance of values far from 0.
     "LayerNormFusion",
     "LayerNormFusionL1",
     "LayerNormFusionL2",
     "SimplifiedLayerNormFusion",
     "SkipLayerNormFusion",
+    "BiasSkipLayerNormFusion",
+    # These take constants that are only close to GELU's.
+    "GeluFusion",
+    "GeluFusionL1",
+    "GeluFusionL2",
+    # These match long patterns that we have no need of, and are not shown to be safe.
+    "AttentionFusion",
+    "EmbedLayerNormFusion",
+    "FastGeluFusion",
+    "GatherSliceToSplitFusion",
 )
 
 

@@ -17,14 +17,12 @@ from .emitter import FOLD_LIMIT
 from .errors import Unsupported
 from .ir import Node, Value, ordered
 from .model import Model
+from .rewrites import GUARD as GUARD
 from .rewrites import REWRITES, Graph
 from .sizes import compute_sizes
 from .subgraph import Subgraph, input_name, output_name
 from .symbolic import Dim, Scope, Shape, hint
 from .target import Target
-
-#: The name of the extra output, a float32 scalar that is 0 unless the call must be run again in TensorFlow.
-GUARD = "tfbridge_guard"
 
 #: Translates one node. An export passes its own, which also follows the sizes that depend on the data.
 Step = Callable[[Builder, nodes.NodeDef, Sequence[Value]], list[Value]]

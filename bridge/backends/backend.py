@@ -12,6 +12,7 @@ from ..native.providers import Device
 from ..translators import Builder, Target, Unsupported
 from ..translators.dtypes import FLOAT32
 from ..translators.model import Model, fits_one_file, weights_path, without, write
+from ..translators.rewrites import CPU_PRECAUTIONS
 from ..translators.sizes import SIZES
 from ..translators.target import UNSAFE_OPTIMIZERS
 from .catalog import CPU, Description, Unavailable
@@ -42,6 +43,7 @@ class Backend:
         self.has_own_ops = description is CPU
         if description is CPU:
             self.target = Target(name, self._loads)
+            self.target.precautions = CPU_PRECAUTIONS
             self.target.release = tuple(map(int, ort.version().split(".")[:2]))
         elif description.compiles:  # Asking would cost a compilation for each op: its list is of what it takes.
             self.target = VettedTarget(Target(name, lambda model: True), description)

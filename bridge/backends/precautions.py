@@ -14,8 +14,7 @@ from ..translators.dtypes import FLOAT32
 from ..translators.elementwise import PREDICATES
 from ..translators.ir import Node, Value
 from ..translators.rewrites import Graph
-from ..translators.rewrites.exposure import hidden_values
-from ..translators.translation import GUARD
+from ..translators.rewrites.exposure import hidden_errors
 
 #: From finite numbers, these can make a NaN, or an infinity that then turns into one.
 _MAKERS = frozenset(["Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"])
@@ -31,6 +30,7 @@ _SERIES = {
     "Erf": tuple(2 / math.sqrt(math.pi) * term for term in (1, -1 / 3, 1 / 10)),
 }
 _SMALL = 0.1
+_KERNEL_ERROR = 2e-7
 
 
 def keep_nans_out(graph: Graph) -> None:
@@ -47,9 +47,7 @@ def keep_nans_out(graph: Graph) -> None:
             total = b.reduce("Sum", result, range(result.rank), keepdims=True)
             sums.append(b.cast(b.reshape(total, [1]), FLOAT32))
     if sums:
-        failed = [b.reduce("Max", b.cast(~(b.Abs(b.concat(sums, 0)) < np.inf), FLOAT32), [0], keepdims=True)]
-        failed += [b.reshape(graph.outputs[GUARD], [1])] if GUARD in graph.outputs else []
-        graph.outputs[GUARD] = b.reduce("Max", b.concat(failed, 0), [0])
+        graph.guard([~(b.Abs(b.concat(sums, 0)) < np.inf)])
 
 
 def _may_make_nan(node: Node) -> bool:
@@ -77,11 +75,11 @@ def refine_near_zero(ops: Collection[str], graph: Graph) -> None:
     """The kernels of `ops` have a fixed absolute error. Where that would show, take small results from a series."""
     if not graph.has(*ops):
         return
-    b, hidden = graph.b, hidden_values(graph)
+    b, hidden = graph.b, hidden_errors(graph)
 
     def refined(node: Node) -> Value | None:
         x = node.inputs[0]
-        if node.op not in ops or x is None or node.outputs[0] in hidden:
+        if node.op not in ops or x is None or hidden[node.outputs[0]] >= _KERNEL_ERROR:
             return None
         (first, third, fifth), square = _SERIES[node.op], x * x
         series = x * (first + square * (third + square * fifth))

@@ -8,6 +8,7 @@ import onnx
 from ..translators import Target
 from ..translators.ir import Node
 from ..translators.model import single_node_model
+from ..translators.rewrites.tails import guard_tails
 from .catalog import Description
 from .precautions import check_pass_through, keep_nans_out, refine_near_zero
 
@@ -29,7 +30,8 @@ class VettedTarget(Target):
 
     def __init__(self, target: Target, description: Description) -> None:
         self.name, self._target, self._trusted = target.name, target, description.trusted
-        self.precautions = (partial(refine_near_zero, description.coarse_near_zero), keep_nans_out, check_pass_through)
+        refine = partial(refine_near_zero, description.coarse_near_zero)
+        self.precautions = (refine, keep_nans_out, guard_tails, check_pass_through)
 
     def runs(self, node: Node) -> bool:
         return self._trusted(node) and self._target.runs(node)

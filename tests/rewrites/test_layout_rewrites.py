@@ -91,7 +91,8 @@ def test_a_gate_stays_in_the_blocked_layout(tmp_path):
     *_, model = models(lambda x: conv(squeeze_excite(conv(x, 32)), 16), IMAGE, changing=[0])
     spread = backends.resolve("cpu")[0].target.release >= (1, 32)
     assert counts(model)["Resize"] == spread
-    assert (counts(optimized(model, tmp_path / "model.onnx"))["ReorderOutput"] <= 1) == spread
+    # The result leaves the layout, and so does the gate's one pixel, for its sigmoid.
+    assert (counts(optimized(model, tmp_path / "model.onnx"))["ReorderOutput"] <= 2) == spread
 
 
 def test_sizes_that_depend_on_the_data():

@@ -5,14 +5,16 @@ from collections.abc import Callable
 from .activations import fuse_activations
 from .affine import fold_affine
 from .attention import fuse_attention
-from .blocked import stay_blocked
+from .blocked import floor_pools_in_blocks, stay_blocked
 from .cleanup import drop_no_ops
-from .graph import Graph
+from .graph import GUARD, Graph
 from .layout import keep_channels_first
 from .normalization import fuse_normalizations
+from .padded_blocks import guard_padded_blocks
 from .repeats import resize_repeats
 from .strides import hoist_strides
 from .sums import regroup_sums
+from .tails import guard_tails, restore_tails
 from .windows import merge_into_windows
 
 REWRITES: list[Callable[[Graph], None]] = [
@@ -24,9 +26,13 @@ REWRITES: list[Callable[[Graph], None]] = [
     regroup_sums,
     fold_affine,
     hoist_strides,
+    restore_tails,
     stay_blocked,
     fuse_attention,
     drop_no_ops,
 ]
 
-__all__ = ["REWRITES", "Graph"]
+#: What a model needs besides, to run on backend cpu. These follow any change of precision, and are not exported.
+CPU_PRECAUTIONS: list[Callable[[Graph], None]] = [floor_pools_in_blocks, guard_padded_blocks, guard_tails]
+
+__all__ = ["CPU_PRECAUTIONS", "GUARD", "REWRITES", "Graph"]

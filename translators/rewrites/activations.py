@@ -1,28 +1,27 @@
-"""Swaps the accurate expansions of sigmoid, tanh, GELU and the hard gates for ORT's kernels.
-
-Those have a fixed absolute error, which swamps the lower tail, so they are used only where it stays hidden.
-"""
+"""Swaps the expansions of GELU, SiLU, tanh and the hard gates for ORT's kernels."""
 
 import math
-from functools import reduce
 from typing import NamedTuple
 
-import numpy as np
-from numpy.polynomial import polynomial
-
+from .. import polynomials
 from ..builder import Builder
 from ..dtypes import FLOAT32
 from ..ir import Node, Value
+from ..polynomials import Polynomial, term
 from ..symbolic import same_shape
-from .exposure import hidden_values
+from .exposure import layer_inputs
 from .graph import Graph
 from .matching import made_by, near, operands, scalar, with_scalar
 
 _SLOPE = 2 * math.sqrt(2 / math.pi)
 #: GELU is x times a gate of this polynomial in x.
-_GELUS = {"normal": ("none", [0, math.sqrt(0.5)]), "logistic": ("tanh", [0, _SLOPE, 0, _SLOPE * 0.044715])}
+_GELUS = {
+    "normal": ("none", {term("x"): math.sqrt(0.5)}),
+    "logistic": ("tanh", {term("x"): _SLOPE, term("x", "x", "x"): _SLOPE * 0.044715}),
+}
 _MOST_FACTORS = 6
 _DEEPEST = 6  # Steps within a polynomial.
+_LARGEST_NUMBER = 1e6
 
 
 class _Gate(NamedTuple):
@@ -32,20 +31,41 @@ class _Gate(NamedTuple):
     argument: Value
     slope: float
     height: float
+    has_tail: bool = False  # TensorFlow computes its small values accurately.
 
 
 def fuse_activations(graph: Graph) -> None:
+    """Holds for float32. The kernels treat NaN and infinity as the formulas do, but have an absolute error.
+
+    - A GELU written with `1 + erf` or `1 + tanh` has that error in TensorFlow too, and is always swapped.
+    - SiLU and the other GELUs have not. They are swapped for now, and `restore_tails` takes back each one whose error
+      could show. A lone sigmoid is never swapped.
+    - Tanh may pass 1 by a rounding, and a hard gate rounds as if its input had moved by one. Those two are swapped
+      where only further layers read them.
+    """
     if not graph.has("Exp", "Erf", "Tanh", "Clip"):
         return
-    b, hidden = graph.b, hidden_values(graph)
+    b, convolves = graph.b, graph.has("Conv")
+    inner = layer_inputs(graph)
 
-    def on_hidden(node: Node) -> bool:
-        return node.outputs[0] in hidden and node.outputs[0].dtype == FLOAT32
+    def product(node: Node) -> Value | None:
+        y = node.outputs[0]
+        op, x = _label(y)
+        if y.dtype != FLOAT32:
+            return None
+        if op in ("GeluExact", "GeluApproximate"):  # oneDNN's kernels, which add 1 to erf or tanh.
+            return b.Gelu(x, approximate="none" if op == "GeluExact" else "tanh")
+        if op == "_MklSwish":
+            return _silu(b, x) if convolves else None
+        return _gated_product(graph, node, y in inner, convolves)
 
-    # Products first: they are recognised by the gates in them.
-    graph.rewrite(lambda node: _gated_product(graph, node) if on_hidden(node) else None)
-    hidden = hidden_values(graph)
-    graph.rewrite(lambda node: _kernel(b, node.outputs[0]) if on_hidden(node) else None)
+    def bare_tanh(node: Node) -> Value | None:
+        op, x = _label(y := node.outputs[0])
+        return b.Tanh(x) if op == "Tanh" and y.dtype == FLOAT32 and y in inner else None
+
+    graph.rewrite(product)  # First, since products are recognised by the gates in them.
+    inner = layer_inputs(graph)
+    graph.rewrite(bare_tanh)
 
 
 def _label(y: Value) -> tuple[str, Value]:
@@ -55,35 +75,46 @@ def _label(y: Value) -> tuple[str, Value]:
     return "", y
 
 
-def _kernel(b: Builder, y: Value) -> Value | None:
-    op, x = _label(y)
-    if op in ("Sigmoid", "Tanh"):
-        return b.op(op, x, shape=x.shape)
-    if op == "_MklSwish":
-        return x * b.Sigmoid(x)  # ORT merges the two.
-    if op in ("GeluExact", "GeluApproximate"):
-        return b.Gelu(x, approximate="none" if op == "GeluExact" else "tanh")
-    return None
+def _silu(b: Builder, x: Value) -> Value:
+    """ORT merges the two ops. That pays only among convolutions, where the accurate form leaves the blocked layout."""
+    return x * b.Sigmoid(x)
 
 
-def _gated_product(graph: Graph, node: Node) -> Value | None:
+def _gated_product(graph: Graph, node: Node, inner: bool, convolves: bool) -> Value | None:
+    """A gate times numbers and at most one tensor. More tensors stay in their order, in which they may not overflow."""
     b, y = graph.b, node.outputs[0]
     reader = graph.only_reader(y)
-    if not _multiplies(node) or (reader is not None and _multiplies(reader)):
+    if not _multiplies(node) or (reader and _multiplies(reader) and any(map(_is_number, operands(reader)))):
         return None
     factors, number = _factors(graph, y)
-    for index, factor in enumerate(factors):
+    for index, factor in enumerate(factors if len(factors) <= 2 else ()):
         gate = _gate(factor) if graph.only_reader(factor) else None
-        others = factors[:index] + factors[index + 1 :]
-        if gate is not None and (fused := _fuse(b, gate, others)):
-            result, number = reduce(b.Mul, fused), number * gate.height
-            result = result if near(number, 1) else result * number
-            return result if same_shape(result.shape, y.shape) and 1e-6 < abs(number) < 1e6 else None
+        x = factors[1 - index] if len(factors) == 2 else None
+        if gate is None:
+            continue
+        if gate.kind == "ramp" and inner:
+            ramp = b.HardSigmoid(gate.argument, alpha=1 / 6, beta=0.5)
+            result = ramp if x is None else x * ramp
+        elif x is not None and (gelu := _gelu(b, gate, x)) is not None:
+            graph.with_tails.update([node.origin] * gate.has_tail)
+            result = gelu
+        elif x is not None and convolves and gate == ("logistic", x, 1, 1, True):
+            result = _silu(b, x)
+        else:
+            continue
+        number *= gate.height
+        result = result if near(number, 1) else result * number
+        return result if same_shape(result.shape, y.shape) else None
     return None
+
+
+def _is_number(value: Value) -> bool:
+    """A constant that may change its place in a product."""
+    return 1 / _LARGEST_NUMBER < abs(scalar(value) or 0) < _LARGEST_NUMBER
 
 
 def _multiplies(node: Node) -> bool:
-    return node.op == "Mul" or (node.op == "Div" and bool(scalar(operands(node)[1])))
+    return node.op == "Mul" or (node.op == "Div" and _is_number(operands(node)[1]))
 
 
 def _factors(graph: Graph, y: Value) -> tuple[list[Value], float]:
@@ -92,8 +123,8 @@ def _factors(graph: Graph, y: Value) -> tuple[list[Value], float]:
     for value in pending:
         node = value.producer
         opens = len(pending) < 2 * _MOST_FACTORS and (value is y or graph.only_reader(value) is not None)
-        if (constant := scalar(value)) is not None:
-            number *= constant
+        if _is_number(value):
+            number *= scalar(value) or 1
         elif node is None or not opens or not _multiplies(node):
             factors.append(value)
         elif node.op == "Mul":
@@ -107,9 +138,9 @@ def _factors(graph: Graph, y: Value) -> tuple[list[Value], float]:
 def _gate(y: Value) -> _Gate | None:
     op, x = _label(y)
     if op == "Sigmoid":
-        return _Gate("logistic", x, 1, 1)
+        return _Gate("logistic", x, 1, 1, has_tail=True)
     if op == "Erfc":
-        return _Gate("normal", x, -1, 2)
+        return _Gate("normal", x, -1, 2, has_tail=True)
     if (clip := made_by(y, "Clip")) and [scalar(bound) for bound in clip[1:]] == [0, 6]:
         shifted = with_scalar(clip[0], "Add")
         return _Gate("ramp", shifted[0], 1, 6) if shifted and shifted[1] == 3 else None
@@ -121,36 +152,17 @@ def _gate(y: Value) -> _Gate | None:
     return None
 
 
-def _fuse(b: Builder, gate: _Gate, others: list[Value]) -> list[Value]:
-    """Factors whose product is that of `others` and a gate of height 1, or none if there is no kernel for it."""
-    if gate.kind == "ramp":
-        ramp = b.HardSigmoid(gate.argument, alpha=1 / 6, beta=0.5)
-        return sorted([ramp, *others], key=lambda factor: factor is not gate.argument)
+def _gelu(b: Builder, gate: _Gate, x: Value) -> Value | None:
+    """The product of `x` and a gate of height 1, if that is a GELU."""
+
+    def leaf(value: Value) -> Polynomial | None:
+        if value is x:
+            return polynomials.variable("x")
+        return None if (number := scalar(value)) is None else polynomials.constant(number)
+
+    if gate.kind not in _GELUS:
+        return None
     approximate, wanted = _GELUS[gate.kind]
-    for index, x in enumerate(others):
-        found = _polynomial(gate.argument, x, _DEEPEST)
-        if found is not None and len(found) == len(wanted) and all(map(near, found * gate.slope, wanted)):
-            return [b.Gelu(x, approximate=approximate), *others[:index], *others[index + 1 :]]
-    return []
-
-
-def _polynomial(y: Value, x: Value, depth: int) -> np.ndarray | None:
-    """The coefficients of `y` as a polynomial in `x`."""
-    if y is x:
-        return np.array([0.0, 1.0])
-    if (number := scalar(y)) is not None:
-        return np.array([number])
-    node = y.producer
-    if node is None or not depth or node.op not in ("Add", "Div", "Mul", "Neg", "Pow", "Sub"):
-        return None
-    parts = [part for value in operands(node) if (part := _polynomial(value, x, depth - 1)) is not None]
-    if len(parts) < len(node.inputs):
-        return None
-    if node.op == "Neg":
-        return -parts[0]
-    left, right = parts
-    if node.op == "Div":
-        return left / right[0] if len(right) == 1 and right[0] else None
-    if node.op == "Pow":
-        return polynomial.polypow(left, int(right[0])) if len(right) == 1 and right[0] in (2, 3) else None
-    return {"Add": polynomial.polyadd, "Sub": polynomial.polysub, "Mul": polynomial.polymul}[node.op](left, right)
+    found = polynomials.numbers(polynomials.expand(gate.argument, leaf, _DEEPEST) or {})
+    fits = found.keys() == wanted.keys() and all(near(found[key] * gate.slope, wanted[key]) for key in wanted)
+    return b.Gelu(x, approximate=approximate) if fits else None

@@ -9,7 +9,9 @@ import numpy as np
 
 from ..builder import Builder
 from ..dtypes import FLOAT32
+from ..errors import Unsupported
 from ..ir import Node, Value
+from ..polynomials import cancels
 from ..symbolic import product, same, same_shape
 from .blocked import blocked_values, scale_channels
 from .graph import Graph
@@ -17,6 +19,10 @@ from .matching import along, made_by, operands
 
 #: A larger factor could make a weight overflow where the result does not.
 _LARGEST = 1e15
+#: A larger shift is meant to round or to swamp what it is added to, so it stays in its place.
+_LARGEST_SHIFT = 1e4
+#: Scaled weights stay this far from overflow, and their inverse from underflow.
+_LARGEST_WEIGHT = 1e25
 
 
 class _Chain(NamedTuple):
@@ -24,11 +30,18 @@ class _Chain(NamedTuple):
 
     base: Value
     scale: np.ndarray
-    shift: np.ndarray
+    shift: np.ndarray  # With a convolution's own bias.
+    peak: np.ndarray  # The largest size that the shift has had on the way, scaled like it.
     origin: str = ""  # Of the last arithmetic. A reshape may be part of any op, which is then no layer.
 
 
 def fold_affine(graph: Graph) -> None:
+    """Holds for float32 and finite constants of moderate size.
+
+    Each weight is rounded once more, and the result less often. A chain ends where its shifts are large or
+    cancel, since `(y + 1e9) - 1e9` rounds `y`. Weights keep their signs and zeros, so NaN and infinity spread as
+    before.
+    """
     if not graph.has("Conv", "ConvTranspose", "MatMul"):
         return
     b, blocked = graph.b, blocked_values(graph)
@@ -51,13 +64,13 @@ def fold_affine(graph: Graph) -> None:
         if y not in starts:
             return None
         base = next(x for x in operands(starts[y]) if x.constant is None)
-        _, scale, shift, origin = chains[y]
-        if (scale == 1).all() and not shift.any():
+        first, scale, shift, _, origin = chains[y]
+        if (scale == 1).all() and (shift == _own_bias(graph, first)).all():
             return b.reshape(base, y.shape)
         b.scope.node = origin
-        if made_by(chains[y].base, "MatMul"):
+        if made_by(first, "MatMul"):
             return b.reshape(_into_matmul(graph, base, scale, shift), y.shape)
-        if has_weights(graph, base):
+        if has_weights(graph, first):  # Not `base`, which may be what an earlier chain ended in, for a reason.
             return _into_convolution(b, base, scale, shift)
         return scale_channels(b, base, scale, shift)
 
@@ -78,11 +91,19 @@ def _start(graph: Graph, x: Value, blocked: bool) -> _Chain | None:
     if not blocked and not has_weights(graph, x):
         return None
     channels = x.shape[-1 if made_by(x, "MatMul") else 1]
-    return _Chain(x, np.ones(channels), np.zeros(channels)) if isinstance(channels, int) else None
+    if not isinstance(channels, int):
+        return None
+    shift = np.zeros(channels) + _own_bias(graph, x)
+    return _Chain(x, np.ones(channels), shift, np.abs(shift))
+
+
+def _own_bias(graph: Graph, x: Value) -> np.ndarray | float:
+    bias = operands(x.producer)[2:] if x.producer and has_weights(graph, x) else []
+    return bias[0].constant if bias and bias[0].constant is not None else 0.0
 
 
 def _extend(chain: _Chain, node: Node, x: Value) -> _Chain | None:
-    (base, scale, shift, _), y = chain, node.outputs[0]
+    (base, scale, shift, peak, _), y = chain, node.outputs[0]
     columns = bool(made_by(base, "MatMul"))
     if node.op == "Reshape":
         return chain if columns else None
@@ -104,14 +125,15 @@ def _extend(chain: _Chain, node: Node, x: Value) -> _Chain | None:
     with np.errstate(all="ignore"):
         if node.op in ("Mul", "Div"):
             factor = vector if node.op == "Mul" else 1 / vector.astype(np.float64)
-            scale, shift = scale * factor, shift * factor
+            scale, shift, peak = scale * factor, shift * factor, peak * np.abs(factor)
         elif node.op == "Add":
             shift = shift + vector
         else:
             scale, shift = (scale, shift - vector) if leading else (-scale, vector - shift)
     sizes = np.abs(scale)
-    tame = ((sizes < _LARGEST) & ((sizes > 1 / _LARGEST) | (sizes == 0)) & (np.abs(shift) < _LARGEST)).all()
-    return _Chain(base, scale, shift, node.origin) if tame else None
+    tame = ((sizes < _LARGEST) & ((sizes > 1 / _LARGEST) | (sizes == 0)) & (np.abs(shift) < _LARGEST_SHIFT)).all()
+    peak = np.maximum(peak, np.abs(shift))
+    return _Chain(base, scale, shift, peak, node.origin) if tame and not cancels(peak, shift) else None
 
 
 def _scaled(b: Builder, weights: Value, scale: np.ndarray, axis: int) -> Value:
@@ -120,15 +142,17 @@ def _scaled(b: Builder, weights: Value, scale: np.ndarray, axis: int) -> Value:
     assert weights.constant is not None
     factors = scale.astype(FLOAT32).reshape([-1] + [1] * (weights.rank - 1 - axis))
     with np.errstate(all="ignore"):
-        return b.const(np.multiply(weights.constant, factors, order="C"))
+        scaled = np.multiply(weights.constant, factors, order="C")
+    largest = max(scaled.max(), -scaled.min())
+    if not 1 / _LARGEST_WEIGHT < largest < _LARGEST_WEIGHT and scale.any() and weights.constant.any():
+        raise Unsupported("the scaled weights could overflow or underflow")
+    return b.const(scaled)
 
 
 def _into_convolution(b: Builder, y: Value, scale: np.ndarray, shift: np.ndarray) -> Value:
     node = y.producer
     assert node is not None
-    x, weights, *bias = operands(node)
-    if bias:
-        shift = shift + bias[0].constant * scale
+    x, weights = operands(node)[:2]
     weights = _scaled(b, weights, scale, int(node.op == "ConvTranspose"))
     return b.op(node.op, x, weights, b.const(shift, FLOAT32), shape=y.shape, **node.attrs)
 

@@ -12,6 +12,7 @@ from ..ops.resizing import REPEAT_PIXELS
 from ..symbolic import hint, same, same_shape
 from .graph import Graph
 from .matching import made_by, operands
+from .windows import unfloored
 
 #: ORT 1.23 has no blocked Resize in our opset, and this release has.
 _BLOCKED_RESIZE = (1, 32)
@@ -32,7 +33,11 @@ def blocked_values(graph: Graph) -> set[Value]:
         variables = [x for x in operands(node) if x.constant is None]
         if node.op == "Conv":
             keeps = variables == node.inputs[:1]
+        elif (pooled := unfloored(y)) is not None:
+            keeps = pooled in found
         else:
+            if node.op == "Mul":  # A gate can be brought into the layout.
+                variables = [x for x in variables if not _is_gate(x, y)]
             keeps = node.op in _KEEPING and bool(variables) and found.issuperset(variables)
         if keeps:
             found.add(y)
@@ -50,7 +55,12 @@ def scale_channels(b: Builder, x: Value, scale: np.ndarray, shift: np.ndarray) -
     return b.op("BatchNormalization", x, factors, bias, mean, variance, shape=x.shape, epsilon=0.0)
 
 
+def _copy_by_convolution(b: Builder, x: Value) -> Value:
+    return scale_channels(b, x, np.ones(int(x.shape[1])), np.zeros(int(x.shape[1])))
+
+
 def stay_blocked(graph: Graph) -> None:
+    """Always holds, and is exact: a gate is only copied, or multiplied by 1, before the same product."""
     target = graph.b.target
     if target.name != "cpu" or target.release < _BLOCKED_RESIZE or not graph.has("Conv"):
         return
@@ -60,20 +70,40 @@ def stay_blocked(graph: Graph) -> None:
         y = node.outputs[0]
         if node.op != "Mul" or y not in blocked:
             return None
-        pair = operands(node)
-        return _spread_gate(graph.b, *pair) or _spread_gate(graph.b, *reversed(pair))
+        x, gate = sorted(operands(node), key=lambda value: not same_shape(value.shape, y.shape))
+        return _spread_gate(graph.b, x, gate, gate in blocked)
 
     graph.rewrite(rule)
 
 
-def _spread_gate(b: Builder, x: Value, gate: Value) -> Value | None:
+def _is_gate(gate: Value, x: Value) -> bool:
+    """Whether `gate` has one element for each channel of an image of fixed size."""
+    fits = x.rank == 4 and gate.constant is None and same_shape(gate.shape, [*x.shape[:2], 1, 1])
+    return fits and not same(gate.size, x.size) and all(isinstance(size, int) for size in x.shape[1:])
+
+
+def _spread_gate(b: Builder, x: Value, gate: Value, blocked: bool) -> Value | None:
     """Squeeze-and-excite. A product stays blocked only if both operands have its shape."""
-    if x.rank != 4 or gate.constant is not None or not same_shape(gate.shape, [*x.shape[:2], 1, 1]):
-        return None
-    if same(gate.size, x.size) or not all(isinstance(size, int) for size in x.shape[1:]):
+    if not _is_gate(gate, x):
         return None
     excite = made_by((operands(gate.producer) if gate.producer else [gate])[0], "Conv")
-    if excite and hint(excite[1].shape[1]) % 4:  # ORT may run that convolution unblocked. Another brings it back.
-        gate = scale_channels(b, gate, np.ones(int(x.shape[1])), np.zeros(int(x.shape[1])))
+    # ORT may also run the convolution that makes the gate unblocked. Another convolution brings the gate back.
+    if not blocked or (excite and hint(excite[1].shape[1]) % 4):
+        gate = _copy_by_convolution(b, gate)
     scales = b.const([1, 1, *x.shape[2:]], FLOAT32)
     return x * b.ops("Resize", gate, None, scales, outputs=[(x.shape, FLOAT32)], **REPEAT_PIXELS)[0]
+
+
+def floor_pools_in_blocks(graph: Graph) -> None:
+    """Spells the lower limit of a max pool as a Clip behind a convolution, the only place where ORT keeps one blocked.
+
+    Always holds, and is exact: elements are multiplied by 1, and NaN and infinity pass the Clip.
+    """
+    b, blocked = graph.b, blocked_values(graph) if graph.has("MaxPool") else set()
+
+    def rule(node: Node) -> Value | None:
+        y = node.outputs[0]
+        pooled = unfloored(y) if y in blocked and int(y.shape[1]) % 8 == 0 else None
+        return pooled and b.Clip(_copy_by_convolution(b, pooled), np.finfo(FLOAT32).min, np.inf)
+
+    graph.rewrite(rule)

@@ -6,12 +6,16 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ..builder import Builder
+from ..dtypes import FLOAT32
 from ..errors import Unsupported
 from ..ir import Node, Value, ordered
 from ..symbolic import Symbolic
 
 #: Gives values equal to a node's outputs, or None to keep the node. It may raise `Unsupported` to keep it, too.
 Rule: TypeAlias = Callable[[Node], Value | Sequence[Value] | None]
+
+#: The name of the extra output, a float32 scalar that is 0 unless the call must be run again in TensorFlow.
+GUARD = "tfbridge_guard"
 
 
 @dataclass
@@ -21,6 +25,8 @@ class Graph:
     b: Builder
     inputs: dict[str, Value]
     outputs: dict[str, Value]
+    #: The origins of the `Gelu` nodes that stand for a formula whose lower tail is accurate in TensorFlow.
+    with_tails: set[str] = field(default_factory=set)
     _nodes: list[Node] | None = field(default=None, repr=False)
     _readers: dict[Value, list[Node | None]] = field(default_factory=dict, repr=False)
 
@@ -41,6 +47,16 @@ class Graph:
 
     def has(self, *ops: str) -> bool:
         return any(node.op in ops for node in self.nodes)
+
+    def guard(self, failures: Sequence[Value]) -> None:
+        """Send a call to TensorFlow if any element of these boolean tensors is true."""
+        if not failures:
+            return
+        b = self.b
+        flags = [b.cast(b.concat([b.flatten(each) for each in failures], 0), FLOAT32)]
+        flags += [b.reshape(self.outputs[GUARD], [1])] if GUARD in self.outputs else []
+        self.outputs[GUARD] = b.reduce("Max", b.concat(flags, 0), [0])
+        self._nodes = None
 
     def is_private(self, result: Value, is_operand: Callable[[Value], bool]) -> bool:
         """Whether nothing but `result` needs the steps that lead to it from its operands."""

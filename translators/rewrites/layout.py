@@ -23,6 +23,7 @@ _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"
 
 
 def keep_channels_first(graph: Graph) -> None:
+    """Always holds. Elements only move, NaN and infinity with them; a reduction may take its terms in another order."""
     if not graph.has(*WINDOWED):
         return
     b, turned = graph.b, _nodes_to_turn(graph)

@@ -4,23 +4,21 @@ From each root of a mean square, the arithmetic that follows is expanded into a 
 that root. Where this comes to `(x - mean) / root * scale + offset`, the steps become one op.
 """
 
-from typing import NamedTuple, TypeAlias
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from .. import polynomials
 from ..builder import Builder
 from ..dtypes import FLOAT32
 from ..ir import Node, Value
+from ..polynomials import ONE, Polynomial, term, variable
 from ..symbolic import same_shape
 from .graph import Graph
 from .matching import MICROSOFT, along, long_axes, made_by, operands, reduced_axes, scalar, with_scalar
 
-#: The powers of the input, its mean and the root in each term, and the term's coefficients.
-Terms: TypeAlias = dict[tuple[int, ...], np.ndarray]
-
-_ONE, _X, _MEAN, _ROOT = (0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)
-_X_OVER_ROOT, _MEAN_OVER_ROOT = (1, 0, -1), (0, 1, -1)
-_ARITHMETIC = ("Add", "Div", "Mul", "Neg", "Reciprocal", "Sub")
+_X_OVER_ROOT, _MEAN_OVER_ROOT = term("x", over="root"), term("mean", over="root")
 _MOST_STEPS = 10
 
 #: Other kernels than this release's may take the variance as mean(x²) - mean(x)², which needs a mean near 0.
@@ -36,11 +34,16 @@ class _Norm(NamedTuple):
 
 class _Form(NamedTuple):
     norm: _Norm
-    terms: Terms
+    terms: Polynomial
     steps: int
 
 
 def fuse_normalizations(graph: Graph) -> None:
+    """Holds for float32, a positive epsilon, and a constant, finite scale and offset.
+
+    The kernel subtracts the mean before it scales, so it rounds no worse than any of the orders that it replaces. A NaN
+    spreads over its row, as does an infinity in a centred row. Only squares that overflow may give another result.
+    """
     forms: dict[Value, _Form] = {}
     fusable: dict[Value, tuple[_Norm, np.ndarray, np.ndarray]] = {}
     for node in graph.nodes if graph.has("Sqrt") else ():
@@ -109,81 +112,47 @@ def _root(node: Node) -> _Form | None:
         x is not deviation and (rest := _squared(correction[0])) and _is_mean(rest, deviation, axis)
     ):
         return None
-    return _Form(_Norm(x, axis, epsilon, x is not deviation), {_ROOT: np.ones(())}, 0)
+    return _Form(_Norm(x, axis, epsilon, x is not deviation), variable("root"), 0)
 
 
-def _terms(value: Value, norm: _Norm, forms: dict[Value, _Form], depth: int) -> Terms | None:
-    one = np.ones(())
+def _leaf(value: Value, norm: _Norm, forms: dict[Value, _Form]) -> Polynomial | None:
     if value is norm.x:
-        return {_X: one}
+        return variable("x")
     if value in forms:
         return forms[value].terms if forms[value].norm == norm else None
     if (array := _constant(value)) is not None:
-        return {_ONE: array}
-    if _is_mean(value, norm.x, norm.axis):
-        return {_MEAN: one}
-    if depth and value.producer is not None and value.producer.op in _ARITHMETIC:  # Steps before the root comes in.
-        return _expand(value.producer, norm, forms, depth - 1)
-    return None
-
-
-def _expand(node: Node, norm: _Norm, forms: dict[Value, _Form], depth: int) -> Terms | None:
-    parts = [terms for value in operands(node) if (terms := _terms(value, norm, forms, depth)) is not None]
-    with np.errstate(all="ignore"):
-        terms = _combine(node.op, parts[0], parts[-1]) if len(parts) == len(node.inputs) else None
-    # Higher powers never cancel in a normalisation, and would let the terms multiply.
-    return terms if terms and all(abs(power) <= 1 for powers in terms for power in powers) else None
+        return polynomials.constant(array)
+    return variable("mean") if _is_mean(value, norm.x, norm.axis) else None
 
 
 def _constant(value: Value) -> np.ndarray | None:
-    """A constant's elements, as one number if they are all alike, which they may be for a size that changes."""
+    """A constant's elements, or the one number that fills a tensor whose size changes."""
     filled = made_by((made_by(value, "Reshape") or [value])[0], "Expand")
     array = filled[0].constant if filled and scalar(filled[0]) is not None else value.constant
-    if array is None or not array.size:
-        return None
-    return np.array(array.flat[0], np.float64) if (array == array.flat[0]).all() else array.astype(np.float64)
+    return array if array is not None and array.size else None
 
 
 def _step(node: Node, forms: dict[Value, _Form]) -> _Form | None:
-    for value in operands(node) if node.op in _ARITHMETIC else ():
+    for value in operands(node) if node.op in polynomials.ARITHMETIC else ():
         form = forms.get(value)
-        if form and form.steps < _MOST_STEPS and (terms := _expand(node, form.norm, forms, depth=2)):
+        if form is None or form.steps >= _MOST_STEPS:
+            continue
+        # Two steps, such as taking away the mean, may come before the root does.
+        terms = polynomials.expand(node.outputs[0], partial(_leaf, norm=form.norm, forms=forms), depth=3)
+        if terms and all(abs(power) == 1 for each in terms for _, power in each):
             return _Form(form.norm, terms, form.steps + 1)
     return None
 
 
-def _combine(op: str, left: Terms, right: Terms) -> Terms | None:
-    if op in ("Neg", "Sub"):
-        right = {powers: -factor for powers, factor in right.items()}
-    elif op in ("Reciprocal", "Div"):
-        if len(right) > 1 or any(powers[0] or powers[1] for powers in right):
-            return None
-        right = {(0, 0, -powers[2]): 1 / factor for powers, factor in right.items()}
-    if op in ("Neg", "Reciprocal"):
-        return right
-    if op in ("Add", "Sub"):
-        items = [*left.items(), *right.items()]
-    else:
-        items = [(tuple(i + j for i, j in zip(p, q)), f * g) for p, f in left.items() for q, g in right.items()]
-    total: Terms = {}
-    for powers, factor in items:
-        total[powers] = total.get(powers, 0) + factor
-    return total
-
-
 def _weights(form: _Form) -> tuple[np.ndarray, np.ndarray] | None:
     """The scale and offset, if the form is a whole normalisation."""
-    norm, terms = form.norm, {_ONE: np.zeros(()), **form.terms}
-    if set(terms) != {_ONE, _X_OVER_ROOT, *[_MEAN_OVER_ROOT] * norm.centered}:
+    norm, terms = form.norm, {ONE: np.zeros(()), **form.terms}
+    if set(terms) != {ONE, _X_OVER_ROOT, *[_MEAN_OVER_ROOT] * norm.centered}:
         return None
     if norm.centered and np.any(terms[_X_OVER_ROOT] != -terms[_MEAN_OVER_ROOT]):
         return None
-    scale, offset = (
-        along(np.asarray(terms[key]), norm.x.shape, norm.axis, norm.x.rank) for key in (_X_OVER_ROOT, _ONE)
-    )
-    if scale is None or offset is None or not (np.abs([scale, offset]) < np.finfo(FLOAT32).max).all():
-        return None
-    return scale, offset
+    scale, offset = (along(np.asarray(terms[key]), norm.x.shape, norm.axis, norm.x.rank) for key in (_X_OVER_ROOT, ONE))
+    return None if scale is None or offset is None else (scale, offset)
 
 
 def _stands_alone(graph: Graph, y: Value, norm: _Norm, forms: dict[Value, _Form]) -> bool:

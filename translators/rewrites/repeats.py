@@ -10,6 +10,7 @@ from .matching import made_by, operands
 
 
 def resize_repeats(graph: Graph) -> None:
+    """Holds for factors that are powers of two, and is exact: elements, NaN and infinity included, are only copied."""
     if graph.has("Conv") and graph.has("Expand", "Tile"):
         graph.rewrite(lambda node: _resize(graph.b, node))
 

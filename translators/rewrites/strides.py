@@ -18,6 +18,7 @@ _EVERY = (1, 1)
 
 
 def hoist_strides(graph: Graph) -> None:
+    """Holds where nothing reads the skipped pixels. The others get the same sums, NaN and infinity included."""
     wanted = _wanted_steps(graph) if graph.has("Conv") else {}
     b = graph.b
     thinned: dict[Value, Value] = {}

@@ -5,15 +5,18 @@ import numpy as np
 from ..builder import Builder
 from ..dtypes import FLOAT32
 from ..ir import Node, Value
-from .exposure import hidden_values
 from .graph import Graph
 from .matching import WINDOWED, long_axes, made_by, operands, reduced_axes, scalar, with_scalar
 
 
 def merge_into_windows(graph: Graph) -> None:
+    """Padding holds for zeros that cannot win a maximum, and changes no sum. A pool reorders a mean's terms.
+
+    NaN and infinity spread as before, except that an infinite weight over merged padding may give no NaN.
+    """
     if not graph.has(*WINDOWED):
         return
-    b, hidden = graph.b, hidden_values(graph)
+    b = graph.b
 
     def rule(node: Node) -> Value | None:
         y = node.outputs[0]
@@ -21,12 +24,23 @@ def merge_into_windows(graph: Graph) -> None:
             return _absorb_padding(b, node)
         if node.op == "ReduceMean" and y.dtype == FLOAT32:
             return _global_pool(b, node)
-        # The step that raises a pool's -inf to the lowest finite number. The next convolution overflows with either.
-        if y in hidden and y.dtype == FLOAT32 and (floor := with_scalar(y, "Max")) and made_by(floor[0], "MaxPool"):
-            return floor[0] if floor[1] == np.finfo(FLOAT32).min else None
+        if (pooled := unfloored(y)) is not None and (reader := graph.only_reader(y)) and _raises_lowest(reader):
+            return pooled
         return None
 
     graph.rewrite(rule)
+
+
+def unfloored(y: Value) -> Value | None:
+    """The max pool, if `y` is the step that raises its -inf to the lowest finite number, as TensorFlow's pool does."""
+    floor = with_scalar(y, "Max") if y.dtype == FLOAT32 else None
+    return floor[0] if floor and made_by(floor[0], "MaxPool") and floor[1] == np.finfo(FLOAT32).min else None
+
+
+def _raises_lowest(node: Node) -> bool:
+    """Whether the node gives the same for -inf and for the lowest finite number."""
+    low = scalar(node.inputs[1]) if node.op == "Clip" and node.inputs[1] else None
+    return node.op == "Relu" or (low is not None and low > -np.inf)
 
 
 def _absorb_padding(b: Builder, node: Node) -> Value | None:
