@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from support.bridge import arrays, bridged, function
+from support.bridge import arrays, assert_close, bridged, function
 from support.cases import floats
 from support.structure import conv, dense, ops
 
@@ -115,6 +115,21 @@ def test_a_gelu_is_guarded_only_against_rows_in_the_tail():
     rows = np.abs(ROWS) * np.float32([[0], [1e-12], [1e6], [np.nan]])
     assert not later(fn, ROWS, rows)
     assert later(fn, ROWS, np.abs(ROWS) / 4 - np.float32([[0], [0], [7], [0]]), lambda a, e: relatively(a[2], e[2]))
+
+
+@pytest.mark.parametrize(("shift", "guarded"), [(0, False), (-7, True)])
+def test_normalised_rows_need_no_guard_if_they_cannot_lie_in_the_tail(shift, guarded):
+    def fn(x):
+        x = x - tf.reduce_mean(x, -1, keepdims=True)
+        x = x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + 1e-6)
+        x = tf.nn.bias_add(x @ (floats(32, 32) / 20), np.full(32, shift, np.float32)) * 1.01
+        return (x * tf.math.erfc(x * -(0.5**0.5)) * 0.5) @ POSITIVE
+
+    expected = function(fn)(ROWS)
+    with bridged(policy="always"):
+        (relatively if guarded else assert_close)(function(fn)(ROWS), expected)
+        assert tfbridge.stats().tensorflow_runs == guarded
+    assert guarded or not ops(fn, ROWS)["ReduceMin"]
 
 
 @pytest.mark.parametrize("size", [1, 0, 1e-6])

@@ -103,10 +103,13 @@ def _own_bias(graph: Graph, x: Value) -> np.ndarray | float:
 
 
 def _extend(chain: _Chain, node: Node, x: Value) -> _Chain | None:
-    (base, scale, shift, peak, _), y = chain, node.outputs[0]
+    (base, scale, shift, peak, origin), y = chain, node.outputs[0]
     columns = bool(made_by(base, "MatMul"))
     if node.op == "Reshape":
         return chain if columns else None
+    if node.op == "Neg":  # It may be the first step of an activation, which is no layer either.
+        layer = base.producer.origin if base.producer else ""
+        return _Chain(base, -scale, -shift, peak, origin or layer) if origin or made_by(base, "Conv") else None
     if node.op not in ("Add", "Sub", "Mul", "Div") or not same_shape(x.shape, y.shape):
         return None
     leading = node.inputs[0] is x

@@ -9,8 +9,10 @@ from ..ir import Node, Value
 from .graph import Graph
 from .matching import made_by, operands, scalar
 
-#: The share of a sum's terms that an error may come to, at worst, and still count as rounding.
-ROUNDING = 1e-4
+#: The share of a layer's bias that an error may come to. The bias is the least that the layer's terms can be, so the
+#: share is reached only where all its inputs vanish. More is allowed where further layers mix the result again.
+_SHARE, _INNER_SHARE = 2e-5, 5e-4
+_EXPONENT_ERROR = 1e-4
 
 _LAYERS = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul"])
 #: An absolute error in an operand of these is no larger in the result.
@@ -23,9 +25,9 @@ _STEEPEST = 1.13  # GELU's and SiLU's slope is at most this.
 _SAMPLE = 1 << 15  # Weights that are looked at in each layer.
 
 
-def layer_inputs(graph: Graph) -> set[Value]:
+def layer_inputs(graph: Graph, or_results: bool = False) -> set[Value]:
     """The values that go, through moves, sums, pools and products, only into convolutions and matrix products."""
-    shown = set(graph.outputs.values())
+    shown = set() if or_results else set(graph.outputs.values())
     for node in reversed(graph.nodes):
         passes = (
             node.op in _CARRYING or node.op in _SCALING or (node.op == "Div" and operands(node)[1].known is not None)
@@ -82,7 +84,7 @@ def _before(node: Node, x: Value, after: float, inner: bool) -> float:
     if node.op in _CARRYING:
         return after
     if node.op in ("Exp", "Sigmoid", "Softmax"):
-        return math.inf if node.op == "Sigmoid" and after == math.inf else ROUNDING / 5
+        return math.inf if node.op == "Sigmoid" and after == math.inf else _EXPONENT_ERROR
     if node.op == "Gelu" or silu_input(node) is x:
         return after / _STEEPEST
     if node.op == "LeakyRelu":
@@ -101,10 +103,11 @@ def _before_layer(rows: np.ndarray, bias: np.ndarray | None, after: float, inner
     """Errors of unrelated elements add up as squares. Where later layers mix the channels, the typical one counts."""
     with np.errstate(all="ignore"):
         gains = np.sqrt(np.einsum("ij,ij->i", rows, rows)).astype(np.float64)
-        floors = np.zeros(len(rows)) if bias is None or bias.shape != gains.shape else np.abs(bias) * ROUNDING
+        floors = np.zeros(len(rows)) if bias is None or bias.shape != gains.shape else np.abs(bias)
         if inner:
-            return _divided(max(after, float(np.median(floors))), math.sqrt(np.mean(gains**2)))
-        return float(np.nan_to_num(np.maximum(floors, after)[gains != 0] / gains[gains != 0]).min(initial=math.inf))
+            return _divided(max(after, float(np.median(floors)) * _INNER_SHARE), math.sqrt(np.mean(gains**2)))
+        errors = np.maximum(floors * _SHARE, after) / gains
+        return float(np.nan_to_num(errors[gains != 0]).min(initial=math.inf))
 
 
 def _divided(error: float, gain: float) -> float:

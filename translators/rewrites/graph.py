@@ -53,9 +53,9 @@ class Graph:
         if not failures:
             return
         b = self.b
-        flags = [b.cast(b.concat([b.flatten(each) for each in failures], 0), FLOAT32)]
-        flags += [b.reshape(self.outputs[GUARD], [1])] if GUARD in self.outputs else []
-        self.outputs[GUARD] = b.reduce("Max", b.concat(flags, 0), [0])
+        failed = failures[0] if len(failures) == 1 else b.concat([b.flatten(each) for each in failures], 0)
+        flag = b.reduce("Max", b.cast(failed, FLOAT32), range(failed.rank))
+        self.outputs[GUARD] = b.Max(flag, self.outputs[GUARD]) if GUARD in self.outputs else flag
         self._nodes = None
 
     def is_private(self, result: Value, is_operand: Callable[[Value], bool]) -> bool:

@@ -19,14 +19,15 @@ _LARGEST_SHIFT = 128
 
 
 def regroup_sums(graph: Graph) -> None:
-    """Holds for a convolution, one other image and small per-channel constants, if only further layers read the sum.
+    """Holds for a convolution, one other image and small per-channel constants, unless rounding is magnified.
 
     The two images are never reordered, and the constants are finite, so NaN and infinity arise as before. The sum is
-    rounded at the size of a constant, which is also what happens when oneDNN or ORT merge it into the convolution.
+    rounded at the size of a constant, which is also what happens when oneDNN or ORT merge it into the convolution. So
+    it may go into further layers and into results, but not straight into a logarithm, a divisor or a comparison.
     """
     if not graph.has("Conv", "ConvTranspose"):
         return
-    inner = layer_inputs(graph)
+    inner = layer_inputs(graph, or_results=True)
 
     def rule(node: Node) -> Value | None:
         y = node.outputs[0]
