@@ -31,6 +31,9 @@ def axis_of(axis: Dim, rank: int) -> int:
 class Builder(Emitter):
     """See the module's docstring."""
 
+    #: False in an export, where a failed guard is an error and not a call that TensorFlow answers.
+    can_fall_back = True
+
     def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
         """`shape` is complete: it has no -1."""
         if x.dtype in PARTS:
@@ -39,7 +42,7 @@ class Builder(Emitter):
             x = x.producer.inputs[0]
         if same_shape(x.shape, shape):
             return x
-        if x.known is not None:
+        if x.known is not None and (self.folding or not any(isinstance(size, symbolic.Symbolic) for size in shape)):
             return self.const(x.known.reshape([int(size) for size in shape]), x.dtype)
         # A constant target is cheaper, and -1 makes it one when a single size changes.
         moving = [isinstance(size, symbolic.Symbolic) for size in shape]

@@ -22,6 +22,10 @@ from .tracing import Trace
 _T = TypeVar("_T")
 _numbers = itertools.count()
 
+#: Keras 2 marks its LSTM and GRU functions with this, so that Grappler can swap in cuDNN's. Grappler then does not
+#: inline them, and each reaches the plugin as a graph of its own. Without the mark, it shows in its caller's graph.
+_VARIANT_OF = "api_implements"
+
 
 def inspect(trace: Trace, settings: Settings, look: Callable[[GraphDef, Context], _T], portable: bool = False) -> _T:
     """What `look` makes of the graph. None of the function's ops run.
@@ -82,8 +86,10 @@ def _intercepted(settings: Settings, edit: Callable[[GraphDef, Context], GraphDe
 def _copy(trace: Trace, portable: bool) -> Iterator[str]:
     """Registers the copy for the length of the block, and gives its name. It takes one more input, a boolean."""
     originals = [trace.function.function_def]
-    if portable:
-        originals += trace.function.graph.as_graph_def().library.function
+    calls = any(attr.HasField("func") for node in originals[0].node_def for attr in node.attr.values())
+    library = trace.function.graph.as_graph_def().library.function if portable or calls else []
+    if portable or any(_VARIANT_OF in each.attr for each in library):
+        originals += library
     suffix = f"_tfbridge_{next(_numbers)}"
     names = {each.signature.name: each.signature.name + suffix for each in originals}
     with ExitStack() as stack:
@@ -93,17 +99,20 @@ def _copy(trace: Trace, portable: bool) -> Iterator[str]:
             definition.signature.name = names[original.signature.name]
             if original is originals[0]:
                 definition.signature.input_arg.add(name="tfbridge_may_run", type=tf.bool.as_datatype_enum)
-            if definition.attr.pop(XLA, None) is not None:
-                definition.attr.pop("_noinline", None)
-            for node in definition.node_def if portable else ():
-                _make_portable(node, names)
+                if definition.attr.pop(XLA, None) is not None:
+                    definition.attr.pop("_noinline", None)
+            for attrs in (definition.attr, *(node.attr for node in definition.node_def)):
+                for key in (_VARIANT_OF, XLA, "_noinline") if portable else (_VARIANT_OF,):
+                    attrs.pop(key, None)
+            for node in definition.node_def:
+                _call_copies(node, names)
+                node.device = "" if portable else node.device
             stack.enter_context(private.registered(definition))
         yield names[originals[0].signature.name]
 
 
-def _make_portable(node: Any, names: dict[str, str]) -> None:
-    node.op, node.device = names.get(node.op, node.op), ""
-    node.attr.pop(XLA, None)
+def _call_copies(node: Any, names: dict[str, str]) -> None:
+    node.op = names.get(node.op, node.op)
     for attr in node.attr.values():
         for function in [attr.func] if attr.HasField("func") else attr.list.func:
             function.name = names.get(function.name, function.name)

@@ -143,7 +143,10 @@ def _parameter(placeholder: Any, value: Any, places: dict[int, int], leaves: lis
         shape = shape.merge_with(leaf.shape)
     elif shape.rank is None:
         shape = tf.TensorShape([None] * value.shape.rank)
-    return Parameter(placeholder.op.name, place, _sizes(shape))
+    name = (
+        leaf.name if isinstance(leaf, tf.TensorSpec) else None
+    )  # As it was given: TensorFlow may change its spelling.
+    return Parameter(name or placeholder.op.name, place, _sizes(shape))
 
 
 def _sizes(shape: tf.TensorShape) -> PartialShape:

@@ -9,15 +9,16 @@ from typing import Any
 import onnx
 
 from .. import backends
-from ..compile.compiler import inputs_read
 from ..frontend.tracing import Trace, trace
 from ..settings import Settings
 from ..translators import Target, Unsupported
 from ..translators.dtypes import ONNX_TYPES, PARTS, from_tensorflow
 from ..translators.ir import Node
 from ..translators.model import OPSET, Model
+from ..translators.rewrites import REWRITES
 from ..translators.subgraph import input_name, output_name
 from . import open_sizes, whole
+from .joining import rename_reads
 from .whole import NotOffloadable, PureFunction
 
 
@@ -54,7 +55,7 @@ def export(fn: Any, path: str | os.PathLike[str], /, *args: Any) -> Path:
     function = whole.extract(traced, Settings(policy="always"), "export", target)
     try:
         _check_signature(traced, function)
-        model = _standalone(open_sizes.translate_for_any_size(function, target))
+        model = _standalone(open_sizes.translate_for_any_size(function, target, REWRITES))
     except Unsupported as error:
         raise NotOffloadable(f"cannot export {traced.name}: {error}") from None
     _name(model.graph, traced, function)
@@ -67,12 +68,9 @@ def export(fn: Any, path: str | os.PathLike[str], /, *args: Any) -> Path:
 
 
 def _check_signature(traced: Trace, function: PureFunction) -> None:
-    read = inputs_read(function.subgraph)
-    for index, parameter in enumerate(function.parameters):
+    for parameter in function.parameters:
         if parameter.shape is None:
             raise Unsupported(f"argument {parameter.name} has no known rank; give its tf.TensorSpec a shape")
-        if index in read:
-            raise Unsupported(f"argument {parameter.name} decides a shape or an axis; pass it as a Python value")
     outputs = (from_tensorflow(output.dtype.as_datatype_enum) for output in traced.function.outputs)
     if any(dtype in PARTS for dtype in (*outputs, *(example.dtype for example in function.examples))):
         raise Unsupported("ONNX Runtime takes and gives no complex tensors; use their real and imaginary parts")
@@ -99,7 +97,8 @@ def _name(graph: onnx.GraphProto, traced: Trace, function: PureFunction) -> None
     graph.input.extend(inputs)
     graph.name = traced.name
     for node in graph.node:
-        node.input[:], node.output[:] = ([names.get(n, n) for n in labels] for labels in (node.input, node.output))
+        rename_reads(node, names)
+        node.output[:] = [names.get(name, name) for name in node.output]
     for each in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
         each.name = names.get(each.name, each.name)
     _name_sizes(graph)

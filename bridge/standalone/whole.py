@@ -18,8 +18,12 @@ from ..translators import Subgraph, Target, Unsupported, nodes
 from ..translators.dtypes import from_tensorflow
 from ..translators.nodes import GraphDef, NodeDef, Port
 from ..translators.subgraph import input_name
+from . import resources
 
 _NAMED = 12  # Nodes in an error's message.
+_ASSIGNMENTS = ASSIGNMENTS | resources.REFERENCE_ASSIGNMENTS
+#: The first input of these is a variable or a table, whose contents become weights.
+_STATE_READS = resources.TABLE_READS | {"ReadVariableOp", "ResourceGather"}
 
 
 class NotOffloadable(ValueError, RuntimeError):
@@ -69,18 +73,19 @@ def _obstacles(index: Index, reasons: dict[str, str]) -> list[DeclinedNode]:
     return [
         DeclinedNode(name, node.op, reasons.get(name, "assigns a variable"))
         for name, node in index.nodes.items()
-        if (name in reasons and node.op != "ResourceGather") or node.op in ASSIGNMENTS
+        if (name in reasons and node.op not in _STATE_READS | resources.TABLES) or node.op in _ASSIGNMENTS
     ]
 
 
 class _Lifting:
-    """Copies the nodes that the results need, with each variable's read replaced by its value."""
+    """Copies the nodes that the results need, with each read of a variable or table replaced by its contents."""
 
     def __init__(self, trace: Trace, index: Index) -> None:
         self._trace, self._index, self._variables = trace, index, Variables(index)
         self._fed = [at for at in range(len(trace.parameters)) if trace.inputs[at].dtype != tf.resource]
-        self._values: dict[int, Any] = {at: trace.inputs[at] for at in self._fed}  # By position in `trace.inputs`.
-        self._positions = {at: position for position, at in enumerate(self._fed)}
+        #: By position in `trace.inputs`, or for other state by its name.
+        self._values: dict[int | str, Any] = {at: trace.inputs[at] for at in self._fed}
+        self._positions: dict[int | str, int] = {at: position for position, at in enumerate(self._fed)}
 
     def whole(self) -> PureFunction:
         index = self._index
@@ -88,7 +93,7 @@ class _Lifting:
         needed = {index.inputs[node.name][0][0] for node in results}
         for name in reversed(index.order):
             if name in needed:
-                skipped = index.nodes[name].op in ("ReadVariableOp", "ResourceGather")
+                skipped = index.nodes[name].op in _STATE_READS
                 needed.update(source for source, _ in index.inputs[name][skipped:])
         body = [node for name in index.order if name in needed for node in self._lift(index.nodes[name])]
         types = [value.dtype.as_datatype_enum for value in self._values.values()]
@@ -101,7 +106,14 @@ class _Lifting:
         inputs = [nodes.port_name(*port) for port in self._index.inputs[node.name]]
         if node.op == "_Arg":
             return [_node(node.name, "Identity", [self._input((node.name, 0))], T=node.attr["T"])]
-        if node.op not in ("ReadVariableOp", "ResourceGather"):
+        if node.op == "PlaceholderWithDefault":  # Nothing can feed it.
+            return [_node(node.name, "Identity", inputs, T=node.attr["dtype"])]
+        if node.op in resources.REFERENCE_VARIABLES | resources.TABLE_READS:
+            try:
+                return self._lift_contents(node)
+            except Unsupported as error:
+                raise Unsupported(f"{node.name} ({node.op}): {error}") from None
+        if node.op not in _STATE_READS:
             return [bare(node, inputs)]
         dtype = node.attr["dtype"]
         value = self._input(self._variables.handle(node.name), dtype.type)
@@ -113,16 +125,36 @@ class _Lifting:
         attrs = {"Tparams": dtype, "Tindices": node.attr["Tindices"], "Taxis": integer, "batch_dims": batch}
         return [axis, _node(node.name, "GatherV2", [value, inputs[1], axis.name], **attrs)]
 
+    def _lift_contents(self, node: NodeDef) -> list[NodeDef]:
+        if node.op in resources.REFERENCE_VARIABLES:
+            value = self._weight(node.name, resources.variable_value(node))
+            return [_node(node.name, "Identity", [value], T=node.attr["dtype"])]
+        source = self._index.nodes[self._variables.handle(node.name)[0]]
+        if source.op != "_Arg" and source.op not in resources.TABLES:
+            raise Unsupported(f"its table comes from {source.name} ({source.op}), which is no static table")
+        table = self._trace.inputs[_position(source)] if source.op == "_Arg" else source
+        if "Size" in node.op:
+            size = self._weight(f"{source.name} size", resources.table_size(table))
+            return [_node(node.name, "Identity", [size], T=nodes.AttrValue(type=tf.int64.as_datatype_enum))]
+        keys, values = resources.table_contents(table, node.attr["Tin"].type, node.attr["Tout"].type)
+        weights = self._weight(f"{source.name} keys", keys), self._weight(f"{source.name} values", values)
+        return resources.search(node, *weights, len(keys))
+
+    def _weight(self, key: int | str, value: Any) -> str:
+        self._values.setdefault(key, tf.convert_to_tensor(value))
+        return input_name(self._positions.setdefault(key, len(self._positions)))
+
     def _input(self, port: Port, read_as: int | None = None) -> str:
         node = self._index.nodes[port[0]]
+        if node.op == "VarHandleOp":
+            return self._weight(node.name, resources.variable_value(node))
         if node.op != "_Arg":
             raise Unsupported(f"{node.name} ({node.op}) is a variable that the function neither takes nor captures")
         at = _position(node)
-        if at not in self._values:
-            value = self._trace.inputs[at]
-            self._values[at] = tf.raw_ops.ReadVariableOp(resource=value, dtype=read_as) if read_as else value
-            self._positions[at] = len(self._positions)
-        return input_name(self._positions[at])
+        if at in self._values:
+            return input_name(self._positions[at])
+        value = self._trace.inputs[at]
+        return self._weight(at, tf.raw_ops.ReadVariableOp(resource=value, dtype=read_as) if read_as else value)
 
 
 def _position(node: NodeDef) -> int:

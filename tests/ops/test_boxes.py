@@ -25,6 +25,19 @@ def suppress(version, limit=4, overlap=0.5, floor=0.0, boxes=BOXES, scores=SCORE
     return Case(f"NonMaxSuppressionV{version}", **operands, iou_threshold=np.float32(overlap), **arguments)
 
 
+def combine(sets=1, per_class=4, total=6, overlap=0.3, floor=0.0, scores=None, **options):
+    return Case(
+        R.CombinedNonMaxSuppression,
+        boxes=floats(2, 9, sets, 4, low=-0.2, high=1.2),
+        scores=floats(2, 9, 3, low=0, high=1) if scores is None else scores,
+        max_output_size_per_class=per_class,
+        max_total_size=total,
+        iou_threshold=overlap,
+        score_threshold=float(floor),
+        **options,
+    )
+
+
 CASES = [
     crop([3, 4], extrapolation_value=-1.0),
     crop([1, 5], method="nearest"),
@@ -51,6 +64,16 @@ CASES = [
     suppress(5, floor=1, soft_nms_sigma=0.0, pad_to_max_output_size=True),
     suppress(5, soft_nms_sigma=np.float32(0.5), guarded=True),
     suppress(5, soft_nms_sigma=0.5, declined="soft"),
+    combine(),
+    combine(sets=3, clip_boxes=False),
+    combine(per_class=2, total=50, pad_per_class=True),
+    combine(total=50, floor=0.5),
+    combine(floor=2),
+    combine(total=50, scores=floats(2, 9, 3), floor=-np.inf),
+    combine(scores=np.round(floats(2, 9, 3)), guarded=True),
+    combine(sets=2),
+    combine(per_class=0),
+    combine(overlap=1.5),
 ]
 test_case = checking(CASES)
 

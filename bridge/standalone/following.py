@@ -1,0 +1,180 @@
+"""Translates a function's nodes so that sizes and shape operands may come from the data.
+
+At run time a cluster ends at such a size, and the next one is compiled once it is known. A file is one graph, so here
+the size becomes a *variable*: a symbol with a made-up value, which the model measures or reads when it runs.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from ..translators import Builder, Subgraph, Unsupported, nodes
+from ..translators.dispatch import static_positions, translate_node
+from ..translators.dtypes import INT32, INT64
+from ..translators.elementwise import OPS
+from ..translators.ir import Value
+from ..translators.nodes import NodeDef
+from ..translators.rewrites import Graph
+from ..translators.sizes import compute_sizes
+from ..translators.subgraph import input_name
+from ..translators.symbolic import Dim, Symbolic
+from . import open_operands
+
+#: An expression, and how it relates to 0.
+Condition = tuple[str, Symbolic]
+
+_MOST_ELEMENTS = 16  # Of an operand that is read when the model runs.
+_INT32_BOUND = 2**30  # A condition with a larger constant only keeps a size within int32.
+
+#: ORT's kernels for these are right for empty tensors too, so their nodes need no variant for a size of 0.
+_RIGHT_WHEN_EMPTY = OPS | frozenset(
+    "Cast Concat Expand Gather Identity Pad Range ReduceSum Reshape Slice Split TopK Transpose".split()  # noqa: SIM905
+)
+_WINDOWED = ("AveragePool", "Conv", "MaxPool")
+
+
+class Variable(NamedTuple):
+    kind: str  # "size" or "element".
+    source: int  # An argument's position. Larger numbers stand for tensors that the function computes.
+    position: int  # An axis, or a flat index.
+
+
+class Follower:
+    """The steps and rewrites of one translation.
+
+    Args:
+        subgraph: The function.
+        value_of: Each variable's made-up value.
+        sources: The number of each computed tensor that has variables. All translations of a function share it.
+    """
+
+    def __init__(self, subgraph: Subgraph, value_of: Callable[[Variable], int], sources: dict[str, int]) -> None:
+        self._subgraph, self._value_of, self._sources = subgraph, value_of, sources
+        self._arguments = {node.name: index for index, node in enumerate(subgraph.inputs)}
+        self._numbers: dict[Value, int] = {}
+        self._computed: dict[str, Value] = {}  # The tensors that have variables, named as if they were inputs.
+        self._maybe_zero: set[Symbolic] = set()
+        self._after_steps: set[Condition] = set()
+        #: The sizes of convolutions' and pools' results. An image that leaves one empty is too small to be meant.
+        self.window_counts: set[Symbolic] = set()
+
+    def step(self, b: Builder, node: NodeDef, operands: Sequence[Value]) -> list[Value]:
+        for text, operand in zip(node.input, operands):
+            self._numbers.setdefault(operand, self._arguments.get(text, -1))
+        old, start = set(b.scope.conditions), len(b.values)
+        b.scope.node = node.name
+        for size in _open_sizes(operands):
+            b.scope.decide("!=", size)
+        operands, static = list(operands), static_positions(node)
+        for position in static:
+            operands[position] = self._read(b, node.input[position], operands[position])
+        operands = open_operands.without_special_values(b, node, operands)
+        outputs = self._fold(b, node, operands) or translate_node(b, node, operands)
+        self._allow_empty(b, old, operands, b.values[start:])
+        if node.op == "ResizeBilinear":
+            open_operands.allow_same_size(b, old, *operands)
+        measured: dict[Symbolic, Symbolic] = {}
+        old, start = set(b.scope.conditions), len(b.values)
+        outputs = [self._settle(b, nodes.port_name(node.name, at), each, measured) for at, each in enumerate(outputs)]
+        self._allow_empty(b, old, [], b.values[start:])
+        self._after_steps = set(b.scope.conditions)
+        return outputs
+
+    def around(self, rewrites: Iterable[Callable[[Graph], None]]) -> Callable[[Graph], None]:
+        """One rewrite that runs these, and keeps the tensors that have variables as further outputs."""
+
+        def rewrite(graph: Graph) -> None:
+            b = graph.b
+            self._drop_conditions(b, self._after_steps, [*b.guards, *graph.outputs.values()])
+            graph.outputs = graph.outputs | {f"{name}_source": value for name, value in self._computed.items()}
+            for each in rewrites:
+                old, start = set(b.scope.conditions), len(b.values)
+                each(graph)
+                self._allow_empty(b, old, [], b.values[start:])
+            for node in graph.nodes:
+                if node.op == "Reshape" and not self._maybe_zero.isdisjoint(_open_sizes(node.outputs)):
+                    node.attrs = {**node.attrs, "allowzero": 1}
+
+        return rewrite
+
+    def compute_sizes(self, graph: Graph) -> None:
+        sources = {name: graph.outputs[f"{name}_source"] for name in self._computed}
+        extended = Graph(graph.b, graph.inputs | sources, graph.outputs)
+        compute_sizes(extended)
+        graph.outputs = extended.outputs
+
+    def _fold(self, b: Builder, node: NodeDef, operands: list[Value]) -> list[Value] | None:
+        """The node's outputs as expressions, if they lead to a shape operand and that ties no variable down."""
+        if node.name not in self._subgraph.needed_at_compile_time:
+            return None
+        operands = [self._read(b, text, operand) for text, operand in zip(node.input, operands)]
+        if any(operand.known is None for operand in operands):
+            return None
+        conditions, guards, outputs = dict(b.scope.conditions), len(b.guards), None
+        b.folding = True
+        with suppress(Unsupported):
+            outputs = translate_node(b, node, operands)
+        b.folding = False
+        added = [each for each in b.scope.conditions if each not in conditions and matters(each)]
+        # The model can compare and round by itself, where a condition would need a variant for each outcome.
+        if outputs is None or any(size not in _open_sizes(outputs) for _, size in added):
+            b.scope.conditions = conditions
+            del b.guards[guards:]
+            return None
+        return outputs
+
+    def _read(self, b: Builder, port: str, value: Value) -> Value:
+        """A few integers as variables. Any other value stays as it is."""
+        count = value.size
+        readable = value.dtype in (INT32, INT64) and isinstance(count, int) and count <= _MOST_ELEMENTS
+        if value.known is not None or not readable:
+            return value
+        if self._numbers.get(value, -1) < 0:
+            self._numbers[value] = self._source(port, value)
+        items = [self._symbol(b, Variable("element", self._numbers[value], at), None) for at in range(int(count))]
+        return b.const(np.array(items, object).reshape([int(size) for size in value.shape]), value.dtype)
+
+    def _settle(self, b: Builder, port: str, value: Value, measured: dict[Symbolic, Symbolic]) -> Value:
+        """`value`, with a variable for each size that is known only after a run."""
+        for axis, size in enumerate(value.shape):
+            if isinstance(size, Symbolic) and size.hint is None and size not in measured:
+                measured[size] = self._symbol(b, Variable("size", self._source(f"{port} size", value), axis), 0)
+        items = () if value.known is None or value.constant is not None else value.known.flat
+        if not any(isinstance(each, Symbolic) and each.hint is None for each in (*value.shape, *items)):
+            return value
+        shape: list[Dim] = [measured.get(size, size) if isinstance(size, Symbolic) else size for size in value.shape]
+        return b.op("Identity", value, shape=shape)
+
+    def _source(self, port: str, value: Value) -> int:
+        number = self._sources.setdefault(port, len(self._arguments) + len(self._sources))
+        self._computed[input_name(number)] = value
+        return number
+
+    def _symbol(self, b: Builder, variable: Variable, least: int | None) -> Symbolic:
+        return b.scope.atom(*variable, self._value_of(variable), least)
+
+    def _allow_empty(self, b: Builder, old: set[Condition], operands: Sequence[Value], made: Sequence[Value]) -> None:
+        """Drop the new conditions that tensors are not empty, if the nodes that were made do not rely on them."""
+        results = [(value.producer.op, value) for value in made if value.producer is not None]
+        self.window_counts.update(_open_sizes(value for op, value in results if op in _WINDOWED))
+        if all(op in _RIGHT_WHEN_EMPTY for op, _ in results):
+            self._drop_conditions(b, old, [*operands, *made])
+
+    def _drop_conditions(self, b: Builder, old: set[Condition], values: Sequence[Value]) -> None:
+        for size in (*_open_sizes(values), *(value.size for value in values)):
+            if isinstance(size, Symbolic) and ("!=", size) not in old and ("!=", size) in b.scope.conditions:
+                del b.scope.conditions["!=", size]
+                self._maybe_zero.add(size)
+
+
+def matters(condition: Condition) -> bool:
+    relation, size = condition
+    return relation != ">=" or size.terms.get((), 0) < _INT32_BOUND
+
+
+def _open_sizes(values: Iterable[Value]) -> dict[Symbolic, None]:
+    """Each once, in order."""
+    sizes = (size for value in values for size in value.shape)
+    return dict.fromkeys(size for size in sizes if isinstance(size, Symbolic) and size.hint is not None)
