@@ -8,9 +8,14 @@ from typing import NoReturn
 from .console import CommandError
 
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+GRAPH_SUFFIXES = (".pb", ".pbtxt")
+_DATA_SUFFIXES = (".npy", ".npz", ".tfrecord", ".tfrecords")
+_MODELS = "a SavedModel folder, a .keras or .h5 file, or a frozen graph's .pb file"
 
 #: The input that a `--shape` names, if it names one, and its sizes.
 GivenShape = tuple[str | None, tuple[int | None, ...]]
+#: The input that a `--data` names, if it names one, and the file.
+GivenData = tuple[str | None, Path]
 
 _OPEN_SIZES = ("?", "-1", "none")
 
@@ -27,40 +32,68 @@ def parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, model: bool = True) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
         if model:
-            added.add_argument("model", type=Path, metavar="MODEL", help="a SavedModel folder, or a .keras or .h5 file")
+            added.add_argument("model", type=Path, metavar="MODEL", help=_MODELS)
             added.add_argument("--shape", type=_shape, action="append", default=[], metavar="[NAME=]SIZES", help=_SHAPE)
             added.add_argument("--signature", help="a SavedModel's signature (default: serving_default)")
+            for side, default in (("inputs", "its placeholders"), ("outputs", "the results that nothing reads")):
+                text = f"a frozen graph's {side}, with commas between them (default: {default})"
+                added.add_argument(f"--{side}", type=_names, action="extend", default=[], metavar="NAMES", help=text)
+            added.set_defaults(data=[])
+        if name in ("verify", "bench"):
+            added.add_argument("--data", type=_data, action="append", default=[], metavar="[NAME=]FILE", help=_DATA)
         if name != "run":
             added.add_argument("--json", action="store_true", help="print the result as JSON")
         return added
 
     run = command("run", "run a Python program with the bridge on", model=False)
-    run.usage = "%(prog)s [-h] (SCRIPT | -m MODULE) [ARGS ...]"
+    run.usage = "%(prog)s [-h] [--report] (SCRIPT | -m MODULE) [ARGS ...]"
+    run.add_argument("--report", action="store_true", help="print tfbridge.report() to stderr at exit")
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module, and its arguments")
     run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="a script, and its arguments")
     command("explain", "show what is offloaded, and why the rest is not")
-    verify = command("verify", "compare the backend's answers with TensorFlow's, on random inputs")
+    verify = command("verify", "compare the backend's answers with TensorFlow's")
     verify.add_argument("--rtol", type=float, help="relative tolerance (default: by dtype; 0.001 for float32)")
     verify.add_argument("--atol", type=float, help="absolute tolerance (default: rtol times the largest value)")
     bench = command("bench", "time the model with and without the bridge")
     bench.add_argument("--rounds", type=_rounds, default=11, help="rounds of timing (default: 11)")
     command("export", "write the model as one ONNX file").add_argument("output", type=Path, metavar="OUT.onnx")
-    command("doctor", "print versions, backends and settings, and run a self-test", model=False)
+    doctor = command("doctor", "print versions, backends and settings, and run a self-test", model=False)
+    doctor.add_argument("--backend", help="the backend to test (default: the one that TFBRIDGE_BACKEND names, or cpu)")
+    doctor.add_argument("--long", action="store_true", help="also check many ops and small models on the backend")
     return root
 
 
 _SHAPE = "an input's shape, such as 1,224,224,3, with ? for an open size; repeat it for more inputs"
+_DATA = "real inputs in place of random ones: an .npy, .npz or .tfrecord file; repeat it for more inputs"
 
 
 def check_paths(options: argparse.Namespace) -> None:
-    """Also leaves `options.model` as the path to load."""
+    """Also leaves `options.model` as the path to load, and moves files of data from `--inputs` to `--data`."""
     try:
         if "model" in options:
             options.model = _model_path(options.model.expanduser())
-        if "output" in options and options.output.resolve() == options.model.resolve():
+            _check_model_options(options)
+        if "output" in options and options.output.expanduser().resolve() == options.model.resolve():
             raise CommandError(f"'{options.output}' is the model itself; name a new file, such as model.onnx")
     except OSError as error:
         raise CommandError(f"cannot read '{options.model}': {error.strerror}") from None
+
+
+def _check_model_options(options: argparse.Namespace) -> None:
+    path = options.model
+    if options.command in ("verify", "bench"):
+        files = [name for name in options.inputs if name.lower().endswith(_DATA_SUFFIXES)]
+        options.data = [*options.data, *map(_data, files)]
+        options.inputs = [name for name in options.inputs if name not in files]
+    for _, file in options.data:
+        if not file.is_file():
+            raise CommandError(f"--data: '{file}' {'is no file' if file.exists() else 'does not exist'}")
+    is_graph = path.is_file() and path.suffix.lower() in GRAPH_SUFFIXES
+    kind = "a SavedModel" if path.is_dir() else "a frozen graph" if is_graph else "a Keras file"
+    if options.signature is not None and not path.is_dir():
+        raise CommandError(f"--signature is for a SavedModel, and '{path}' is {kind}")
+    if (options.inputs or options.outputs) and not is_graph:
+        raise CommandError(f"--inputs and --outputs name the tensors of a frozen graph, and '{path}' is {kind}")
 
 
 def _model_path(path: Path) -> Path:
@@ -69,9 +102,24 @@ def _model_path(path: Path) -> Path:
         raise CommandError(f"'{path}' does not exist")
     if path.name in markers:
         return path.parent
-    if any((path / name).is_file() for name in markers) if path.is_dir() else path.suffix.lower() in KERAS_SUFFIXES:
+    if any((path / name).is_file() for name in markers):
         return path
-    raise CommandError(f"'{path}' is not a model; give a folder that holds saved_model.pb, or a .keras or .h5 file")
+    if path.is_file() and path.suffix.lower() in (*KERAS_SUFFIXES, *GRAPH_SUFFIXES):
+        return path
+    if inner := sorted(path.glob("*/saved_model.pb")):
+        raise CommandError(f"'{path}' is not a model, but '{inner[-1].parent}' is; give that folder")
+    raise CommandError(f"'{path}' is not a model; give {_MODELS}")
+
+
+def _names(text: str) -> list[str]:
+    return [name for word in re.split(r"[,;]", text.strip("[] ")) if (name := word.strip("'\" "))]
+
+
+def _data(text: str) -> GivenData:
+    name, _, file = text.partition("=")
+    if not file or Path(text).expanduser().exists():
+        return None, Path(text).expanduser()
+    return name.strip() or None, Path(file.strip()).expanduser()
 
 
 def _shape(text: str) -> GivenShape:

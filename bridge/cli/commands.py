@@ -43,11 +43,14 @@ def explain(options: argparse.Namespace, step: Step) -> Printable:
 def verify(options: argparse.Namespace, step: Step) -> Printable:
     model = _load(options, step)
     step("running both engines")
-    return verifying.verify(model.fn, model.example(), rtol=options.rtol, atol=options.atol)
+    with model.explaining_rejection():
+        return verifying.verify(model.fn, model.example(), rtol=options.rtol, atol=options.atol)
 
 
 def bench(options: argparse.Namespace, step: Step) -> Printable:
-    return timing.measure(_load(options, step), options.rounds, step)
+    model = _load(options, step)
+    with model.explaining_rejection():
+        return timing.measure(model, options.rounds, step)
 
 
 def export(options: argparse.Namespace, step: Step) -> Printable:
@@ -63,10 +66,10 @@ def export(options: argparse.Namespace, step: Step) -> Printable:
 
 def doctor(options: argparse.Namespace, step: Step) -> Printable:
     step("running the self-test")
-    return checkup.examine()
+    return checkup.examine(options.backend, options.long)
 
 
 def _load(options: argparse.Namespace, step: Step) -> models.Loaded:
     api.effective_settings()  # A bad flag should not have to wait for a large model.
     step(f"loading {options.model}")
-    return models.load(options.model, options.signature, options.shape)
+    return models.load(options)

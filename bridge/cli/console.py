@@ -11,16 +11,13 @@ from tqdm import tqdm
 #: Announces the next part of the work.
 Step = Callable[[str], None]
 
-_LONGEST_LINE = 600
-
 
 class CommandError(Exception):
     """A problem with what the user gave. It is shown as one line."""
 
 
 def one_line(error: object) -> str:
-    text = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())
-    return text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}..."
+    return " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())
 
 
 @contextmanager

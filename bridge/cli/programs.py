@@ -1,6 +1,7 @@
 """`tfbridge run`."""
 
 import argparse
+import atexit
 import importlib.util
 import os
 import runpy
@@ -25,6 +26,8 @@ def run(options: argparse.Namespace) -> int:
     if not as_module and not os.path.exists(name):
         raise CommandError(f"'{name}' does not exist")
     _enable()
+    if options.report:
+        atexit.register(_print_report)
     try:
         if as_module:
             runpy.run_module(name, run_name="__main__", alter_sys=True)
@@ -37,6 +40,12 @@ def run(options: argparse.Namespace) -> int:
         traceback.print_exception(type(error), error, frames)
         return 1
     return 0
+
+
+def _print_report() -> None:
+    from ..public import report
+
+    print(report(), file=sys.stderr)
 
 
 def _enable() -> None:

@@ -13,6 +13,7 @@ from .. import api, counters
 from ..diagnostics.printing import Printable, Table
 from ..diagnostics.rounds import interleave
 from ..frontend import plugin
+from ..settings import Settings
 from .console import Step
 from .models import Loaded
 
@@ -67,7 +68,8 @@ def measure(model: Loaded, rounds: int, step: Step) -> Timing:
         api.warm_up(bridged)
         warm_up, warm = time.perf_counter() - start, counters.stats()
         step("timing")
-        seconds = interleave({"tensorflow": plain, "tfbridge": bridged}, rounds)
+        calls = {"tensorflow": _under(None, plain), "tfbridge": _under(plugin.current(), bridged)}
+        seconds = interleave(calls, rounds)
         end = counters.stats()
     plain_ms, bridged_ms = (statistics.median(times) * 1e3 for times in seconds.values())
     return Timing(
@@ -82,6 +84,17 @@ def measure(model: Loaded, rounds: int, step: Step) -> Timing:
         backend_runs=end.backend_runs - warm.backend_runs,
         tensorflow_runs=end.tensorflow_runs - warm.tensorflow_runs,
     )
+
+
+def _under(settings: Settings | None, call: Callable[[], object]) -> Callable[[], object]:
+    """`call`, with the bridge off for None. The switch falls in a round's first call, which is not timed."""
+
+    def switched() -> object:
+        if plugin.current() is not settings:
+            plugin.switch(settings)
+        return call()
+
+    return switched
 
 
 def _reading(function: Any, inputs: Any) -> Callable[[], object]:

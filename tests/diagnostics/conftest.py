@@ -1,7 +1,15 @@
+import json
+
 import keras
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import tensorflow as tf
+
+import tfbridge
+from tfbridge.cli import main
+from tfbridge.standalone.joining import within
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +44,32 @@ def saved_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "my model"
     tf.saved_model.save(module, str(folder), signatures)
     return folder
+
+
+class DefaultSession(onnxruntime.InferenceSession):
+    """With ORT's own choice of optimizers, as a file's reader would open it."""
+
+    def __call__(self, *arrays):
+        return self.run(None, {each.name: array for each, array in zip(self.get_inputs(), arrays, strict=True)})
+
+
+@pytest.fixture
+def exported(tmp_path):
+    def open_export(fn, *args):
+        path = tfbridge.export(fn, tmp_path / "my model.onnx", *args)
+        assert list(tmp_path.iterdir()) == [path]
+        onnx.checker.check_model(path, full_check=True)
+        assert {each.domain for node in onnx.load(path).graph.node for each in within(node)} == {""}
+        return DefaultSession(path, providers=["CPUExecutionProvider"])
+
+    return open_export
+
+
+@pytest.fixture
+def as_json(capfd):
+    def run(*words, status=0):
+        assert main([*map(str, words), "--json"]) == status
+        assert not tfbridge.is_enabled()
+        return json.loads(capfd.readouterr().out)
+
+    return run

@@ -10,7 +10,7 @@ import pytest
 import tfbridge
 from support.bridge import assert_close
 from tfbridge import api
-from tfbridge.cli import main
+from tfbridge.cli import checkup, main, timing
 
 
 @pytest.fixture(scope="module")
@@ -18,16 +18,6 @@ def files(model, saved_model):
     for suffix in (".keras", ".h5"):
         model.save(saved_model.with_suffix(suffix))
     return {"keras": f"{saved_model}.keras", "h5": f"{saved_model}.h5", "saved": f"{saved_model}/"}
-
-
-@pytest.fixture
-def as_json(capsys):
-    def run(*words, status=0):
-        assert main([*map(str, words), "--json"]) == status
-        assert not tfbridge.is_enabled()
-        return json.loads(capsys.readouterr().out)
-
-    return run
 
 
 def command(*words, **options):
@@ -68,14 +58,47 @@ def test_bench(files, kind, as_json, monkeypatch):
     assert result["speedup"] == result["tensorflow_ms"] / result["bridged_ms"] and result["backend_runs"] > 0
 
 
-def test_doctor(as_json, monkeypatch, capsys):
+def test_doctor(as_json, monkeypatch, capfd):
     monkeypatch.setattr(api, "_keywords", {})  # An earlier test's would beat the flags.
     monkeypatch.setenv("TFBRIDGE_THREADS", "3")
     result = as_json("doctor")
     assert result["ok"] and "cpu" in result["backends"] and result["settings"]["threads"] == 3
     assert result["versions"]["onnxruntime"] == onnxruntime.__version__
     monkeypatch.setenv("TFBRIDGE_POLICY", "fast")
-    assert main(["doctor"]) == 1 and "TFBRIDGE_POLICY is 'fast'" in capsys.readouterr().out
+    assert main(["doctor"]) == 1 and "TFBRIDGE_POLICY is 'fast'" in capfd.readouterr().out
+
+
+def test_the_baseline_of_bench_is_timed_with_the_bridge_off(files, as_json, monkeypatch):
+    def interleave(calls, rounds):
+        states.extend((name, calls[name]() and tfbridge.is_enabled()) for name in [*calls, *calls])
+        return dict.fromkeys(calls, (1.0,))
+
+    states = []
+    monkeypatch.setattr(timing, "interleave", interleave)
+    as_json("bench", files["saved"])
+    assert states == [("tensorflow", False), ("tfbridge", True)] * 2
+
+
+def test_the_long_check_passes_and_can_fail(as_json, monkeypatch):
+    (long,) = as_json("doctor", "--long", "--backend", "CPU")["long_checks"]
+    assert {each["status"] for each in long["checks"]} == {"passed"} and len(long["checks"]) > 60
+    run = checkup._run
+    monkeypatch.setattr(checkup, "_run", lambda backend, c: run(backend, c) * (1.0001 if c.name == "Gemm" else True))
+    (long,) = as_json("doctor", "--long", status=1)["long_checks"]
+    assert [each["name"] for each in long["checks"] if each["status"] == "failed"] == ["Gemm"]
+
+
+def test_doctor_sees_a_clash_and_checks_a_backend_without_tensorflow(tmp_path, as_json, monkeypatch):
+    for name in ("tensorflow", "tensorflow_cpu"):
+        (tmp_path / f"{name}-2.20.dist-info").mkdir()
+        (tmp_path / f"{name}-2.20.dist-info" / "METADATA").write_text(f"Name: {name}\nVersion: 2.20\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    cure = "pip uninstall -y tensorflow tensorflow-cpu"
+    assert cure in as_json("doctor")["warnings"][0]
+    (tmp_path / "tensorflow.py").write_text("raise ImportError('undefined symbol')")
+    done = command("-m", "tfbridge", "doctor", "--long", "--json", cwd=tmp_path)
+    assert done.returncode == 0 and "undefined symbol" in done.stderr and cure in done.stderr
+    assert {each["status"] for each in json.loads(done.stdout)["checks"]} == {"passed"}
 
 
 def test_each_mistake_gets_one_line(files, tmp_path, capfd):
@@ -115,9 +138,9 @@ def test_run_passes_on_arguments_and_status(tmp_path):
         "import sys, helper, tfbridge\nhelper.layer(helper.tf.ones(3))\n"
         "print(__name__, sys.argv[1:], tfbridge.stats().graphs)\nsys.exit(7)"
     )
-    done = command("-m", "tfbridge", "run", tmp_path / "my script.py", "-m", "a b", "--", "--help")
+    done = command("-m", "tfbridge", "run", "--report", tmp_path / "my script.py", "-m", "a b", "--", "--help")
     assert (done.returncode, done.stdout) == (7, "__main__ ['-m', 'a b', '--', '--help'] 1\n")
-    assert "tfbridge:" not in done.stderr
+    assert "tfbridge:" not in done.stderr and "nodes" in done.stderr
 
 
 def test_run_a_module_that_raises(tmp_path, monkeypatch, capsys):
