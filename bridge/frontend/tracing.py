@@ -143,9 +143,7 @@ def _parameter(placeholder: Any, value: Any, places: dict[int, int], leaves: lis
         shape = shape.merge_with(leaf.shape)
     elif shape.rank is None:
         shape = tf.TensorShape([None] * value.shape.rank)
-    name = (
-        leaf.name if isinstance(leaf, tf.TensorSpec) else None
-    )  # As it was given: TensorFlow may change its spelling.
+    name = leaf.name if isinstance(leaf, tf.TensorSpec) else None  # TensorFlow may have changed its spelling.
     return Parameter(name or placeholder.op.name, place, _sizes(shape))
 
 
