@@ -28,3 +28,10 @@ def _domain(api: int) -> ctypes.c_void_p:
 def domain(table: Any) -> ctypes.c_void_p:
     """The `OrtCustomOpDomain` to add to a session's options, given the `OrtApi` table."""
     return _domain(ctypes.addressof(table.contents))
+
+
+def use_instructions(name: str = "") -> str:
+    """Switch to `avx512`, `avx2` or `portable`, if this processor has them. Returns the name of those in use."""
+    use = _library().tfbridge_use_instructions
+    use.restype = ctypes.c_char_p
+    return use(name.encode()).decode()

@@ -1,0 +1,31 @@
+// The inner loops for AVX2.
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#include "instructions.h"
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#else
+#pragma GCC target("avx2,fma")
+#endif
+
+namespace fused {
+namespace {
+
+constexpr int kVectorBytes = 32, kVectorRegisters = 16;
+inline __m256 SquareRoot(__m256 x) { return _mm256_sqrt_ps(x); }
+inline __m256d SquareRoot(__m256d x) { return _mm256_sqrt_pd(x); }
+
+#include "loops.h"
+
+}  // namespace
+
+const Instructions kAvx2 = {"avx2", kLoops<float>, kLoops<double>};
+
+}  // namespace fused
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+#endif

@@ -1,0 +1,31 @@
+// The inner loops for AVX-512.
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#include "instructions.h"
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx2,fma"))), apply_to = function)
+#else
+#pragma GCC target("avx512f,avx512dq,avx2,fma")
+#endif
+
+namespace fused {
+namespace {
+
+constexpr int kVectorBytes = 64, kVectorRegisters = 32;
+inline __m512 SquareRoot(__m512 x) { return _mm512_maskz_sqrt_ps(0xffff, x); }
+inline __m512d SquareRoot(__m512d x) { return _mm512_maskz_sqrt_pd(0xff, x); }
+
+#include "loops.h"
+
+}  // namespace
+
+const Instructions kAvx512 = {"avx512", kLoops<float>, kLoops<double>};
+
+}  // namespace fused
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+#endif

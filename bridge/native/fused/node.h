@@ -1,0 +1,134 @@
+// What our kernels need of ORT: a node's attributes, and the tensors and threads of one call.
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "ort_api.h"
+
+namespace fused {
+
+// ONNX's numbers for the element types.
+enum Type { kFloat = 1, kUint8 = 2, kInt32 = 6, kInt64 = 7, kBool = 9, kDouble = 11 };
+
+constexpr int64_t Bytes(Type type) { return type == kUint8 || type == kBool ? 1 : type == kFloat || type == kInt32 ? 4 : 8; }
+constexpr int64_t CeilDiv(int64_t x, int64_t y) { return (x + y - 1) / y; }
+constexpr int64_t RoundUp(int64_t x, int64_t y) { return CeilDiv(x, y) * y; }
+
+// ORT reports the exception as a failure to load or to run.
+inline void Require(bool holds, const char* problem) {
+  if (!holds) throw std::runtime_error(problem);
+}
+
+inline void Check(OrtStatus* status) {
+  if (!status) return;
+  const std::string message = ort::GetErrorMessage(status);
+  ort::ReleaseStatus(status);
+  throw std::runtime_error(message);
+}
+
+// An attribute that is a list of integers, read from front to back.
+class Numbers {
+ public:
+  Numbers(const OrtKernelInfo* info, const char* name) {
+    size_t count = 0;
+    Check(ort::KernelInfoGetAttributeArray_int64(info, name, nullptr, &count));
+    items_.resize(count);
+    if (count) Check(ort::KernelInfoGetAttributeArray_int64(info, name, items_.data(), &count));
+  }
+  bool done() const { return next_ == items_.size(); }
+  int64_t Next() {
+    Require(!done(), "an attribute ends too soon");
+    return items_[next_++];
+  }
+  int64_t NextBelow(int64_t limit) {
+    const int64_t item = Next();
+    Require(item >= 0 && item < limit, "an attribute is out of range");
+    return item;
+  }
+
+ private:
+  std::vector<int64_t> items_;
+  size_t next_ = 0;
+};
+
+class Call {
+ public:
+  explicit Call(OrtKernelContext* context) : context_(context) {}
+
+  // The elements of an input, which must have at least `bytes`.
+  void* Input(size_t index, int64_t bytes, int64_t* actual_bytes = nullptr) const {
+    const OrtValue* value = nullptr;
+    size_t size = 0;
+    Check(ort::KernelContext_GetInput(context_, index, &value));
+    Require(value, "an input is missing");
+    Check(ort::GetTensorSizeInBytes(value, &size));
+    Require(static_cast<int64_t>(size) >= bytes, "an input is too small");
+    if (actual_bytes) *actual_bytes = size;
+    return Elements(value);
+  }
+
+  void* Output(size_t index, const std::vector<int64_t>& shape) const {
+    OrtValue* value = nullptr;
+    Check(ort::KernelContext_GetOutput(context_, index, shape.data(), shape.size(), &value));
+    Require(value, "an output is missing");
+    return Elements(value);
+  }
+
+  // Runs `task(0)` to `task(count - 1)` on the session's threads. They must not throw.
+  template <typename Task>
+  void InParallel(int64_t count, Task task) const {
+    if (count == 1) return task(0);
+    const auto run = [](void* task, size_t index) { (*static_cast<Task*>(task))(index); };
+    Check(ort::KernelContext_ParallelFor(context_, run, count, 0, &task));
+  }
+
+ private:
+  static void* Elements(const OrtValue* value) {
+    void* elements = nullptr;
+    Check(ort::GetTensorMutableData(value, &elements));
+    return elements;
+  }
+
+  OrtKernelContext* context_;
+};
+
+// A size in an attribute is itself if it is not negative. Otherwise it changes between calls, and -1, -2… are the
+// elements of one input. The attribute "symbols" holds that input's position and length.
+class Symbols {
+ public:
+  explicit Symbols(const OrtKernelInfo* info) {
+    Numbers numbers(info, "symbols");
+    input_ = numbers.Next();
+    count_ = numbers.Next();
+  }
+  bool empty() const { return !count_; }
+  int64_t NextSize(Numbers& numbers) const {
+    const int64_t size = numbers.Next();
+    Require(size >= -count_, "a size names no symbol");
+    return size;
+  }
+  // Returns a function that puts this call's value in place of a symbol.
+  auto Resolver(const Call& call) const {
+    const auto* values = count_ ? static_cast<const int64_t*>(call.Input(input_, count_ * 8)) : nullptr;
+    return [values](int64_t& size) {
+      if (size < 0) size = values[-size - 1];
+      Require(size >= 0, "a size is negative");
+    };
+  }
+
+ private:
+  int64_t input_, count_;
+};
+
+// One node's kernel. Several threads may call it at once.
+struct Kernel {
+  virtual ~Kernel() = default;
+  virtual void Compute(const Call& call) const = 0;
+};
+
+std::unique_ptr<Kernel> NewChain(const OrtKernelInfo* info);
+
+}  // namespace fused

@@ -1,0 +1,126 @@
+// Vectors of kVectorBytes, and functions of them that are accurate to a few roundings for results of any size.
+
+#define TFBRIDGE_INLINE inline __attribute__((always_inline))
+
+template <typename T, int kBytes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kBytes)));
+};
+template <typename T, int kBytes = kVectorBytes>
+using Vector = typename VectorOf<T, kBytes>::type;
+
+template <typename T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <typename V, typename T>
+TFBRIDGE_INLINE V Load(const T* from) {
+  V value;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <typename V, typename T>
+TFBRIDGE_INLINE void Store(T* to, V value) {
+  __builtin_memcpy(to, &value, sizeof value);
+}
+
+template <typename T>
+TFBRIDGE_INLINE Vector<T> Splat(T value) {
+  return value - Vector<T>{};
+}
+
+// These two give NaN if either operand is NaN.
+template <typename V>
+TFBRIDGE_INLINE V Greater(V x, V y) {
+  const V larger = x > y ? x : y;
+  return x == x ? larger : x;
+}
+
+template <typename V>
+TFBRIDGE_INLINE V Lesser(V x, V y) {
+  const V smaller = x < y ? x : y;
+  return x == x ? smaller : x;
+}
+
+template <typename T>
+struct Math {
+  using V = Vector<T>;
+  static constexpr bool kSingle = sizeof(T) == 4;
+  using Word = std::conditional_t<kSingle, uint32_t, uint64_t>;
+  using Bits = Vector<Word>;
+
+  static constexpr int kFraction = kSingle ? 23 : 52, kBias = kSingle ? 127 : 1023;
+  static constexpr Word kSign = Word{1} << (8 * sizeof(T) - 1);
+  static constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  static constexpr T kWhole = Word{1} << kFraction;  // From here on, every number is whole.
+  static constexpr T kShifter = kWhole * T(1.5);     // Adding it leaves a small number, rounded, in the lowest bits.
+  // The logarithm of 2 in two parts. The first is short, so its small multiples are exact.
+  static constexpr T kLn2Head = kSingle ? 0x1.62e4p-1 : 0x1.62e42feep-1;
+  static constexpr T kLn2Tail = 0.693147180559945309417232121458176568L - kLn2Head;
+
+  static TFBRIDGE_INLINE V Abs(V x) { return (V)((Bits)x & ~kSign); }
+  static TFBRIDGE_INLINE V WithSign(V size, V x) { return (V)((Bits)size | ((Bits)x & kSign)); }
+
+  // Ties go to the even number.
+  static TFBRIDGE_INLINE V Round(V x) {
+    const V size = Abs(x);
+    return size < kWhole ? WithSign((size + kWhole) - kWhole, x) : x;
+  }
+
+  static TFBRIDGE_INLINE V Exp(V x) {
+    constexpr T kLimit = kSingle ? 105 : 750;  // Past it, the result is 0 or infinity.
+    x = x > kLimit ? Splat(kLimit) : x;
+    const V lowest = Splat(-kLimit), bounded = x < lowest ? V{} : x;  // A result that underflows is slow to compute.
+    const V doublings = Doublings(bounded), half = (doublings * T(0.5) + kShifter) - kShifter;
+    const V result = (Growth(bounded, doublings) + 1) * PowerOfTwo(half) * PowerOfTwo(doublings - half);
+    return x < lowest ? V{} : result;
+  }
+
+  static TFBRIDGE_INLINE V Tanh(V x) {
+    V twice = Abs(x) * 2;
+    twice = twice > 40 ? Splat<T>(40) : twice;
+    const V doublings = Doublings(twice), power = PowerOfTwo(doublings);
+    const V rise = Growth(twice, doublings) * power + (power - 1);  // exp(twice) - 1
+    return WithSign(rise / (rise + 2), x);
+  }
+
+  static TFBRIDGE_INLINE V Log(V x) {
+    constexpr T kRootOfHalf = 0.70710678118654752;
+    const V normal = x < std::numeric_limits<T>::min() ? x * kWhole : x;
+    const V scaling = x < std::numeric_limits<T>::min() ? Splat<T>(kBias + kFraction) : Splat<T>(kBias);
+    // Split it into a power of two and a number between the roots of 1/2 and 2.
+    const Bits exponent = ((Bits)normal + ((Bits)Splat<T>(1) - (Bits)Splat(kRootOfHalf))) >> kFraction;
+    const V rest = (V)((Bits)normal - ((exponent - kBias) << kFraction));
+    const V doublings = ((V)(exponent | (Bits)Splat(kWhole)) - kWhole) - scaling;
+    // log(rest) = 2 atanh(s)
+    const V s = (rest - 1) / (rest + 1), square = s * s;
+    constexpr int kLastPower = kSingle ? 9 : 21;
+    V series = Splat(T(2) / kLastPower);
+#pragma GCC unroll 16
+    for (int power = kLastPower - 2; power > 1; power -= 2) series = series * square + T(2) / power;
+    V result = doublings * kLn2Head + (s * 2 + (s * square * series + doublings * kLn2Tail));
+    result = x < kInfinity ? result : x;
+    result = x == 0 ? Splat(-kInfinity) : result;
+    return x < 0 ? Splat(T(__builtin_nan(""))) : result;
+  }
+
+ private:
+  static TFBRIDGE_INLINE V Doublings(V x) { return (x * T(1.4426950408889634) + kShifter) - kShifter; }
+  static TFBRIDGE_INLINE V PowerOfTwo(V whole) { return (V)((Bits)(whole + (kShifter + kBias)) << kFraction); }
+
+  static constexpr double Factorial(int n) { return n ? n * Factorial(n - 1) : 1; }
+
+  // The Taylor series of exp from the term of this power on, divided by that power of x.
+  template <int kPower>
+  static TFBRIDGE_INLINE V Series(V x) {
+    constexpr T kFactor = 1 / Factorial(kPower);
+    if constexpr (kPower == (kSingle ? 7 : 13)) return Splat(kFactor);
+    else return Series<kPower + 1>(x) * x + kFactor;
+  }
+
+  // exp(x) / 2^doublings - 1
+  static TFBRIDGE_INLINE V Growth(V x, V doublings) {
+    const V rest = (x - doublings * kLn2Head) - doublings * kLn2Tail;
+    return rest * rest * Series<2>(rest) + rest;
+  }
+};

@@ -1,0 +1,52 @@
+"""Runs one builder graph with and without tfbridge's own ops."""
+
+from collections import Counter
+from contextlib import contextmanager
+
+import pytest
+
+from tfbridge import backends
+from tfbridge.native import own_ops
+from tfbridge.translators import Builder, model
+from tfbridge.translators.fusion import with_own_ops
+from tfbridge.translators.rewrites import Graph
+from tfbridge.translators.sizes import compute_sizes
+from tfbridge.translators.subgraph import input_name
+
+CPU = backends.resolve("cpu")[0]
+INSTRUCTIONS = ("avx512", "avx2", "portable")
+
+
+@contextmanager
+def instructions(name, required=True):
+    before = own_ops.use_instructions()
+    if own_ops.use_instructions(name) != name and required:
+        pytest.skip(f"this processor has no {name}")
+    try:
+        yield
+    finally:
+        own_ops.use_instructions(before)
+
+
+class Compiled:
+    """`build(b, *values)` for inputs like `arrays`. Sizes that equal `changing` are one symbol."""
+
+    def __init__(self, build, arrays, fused=True, changing=None, threads=1):
+        b = Builder(CPU.target)
+        places = [(index, x.shape.index(changing)) for index, x in enumerate(arrays) if changing in x.shape]
+        symbol = b.scope.atom("size", *places[0], changing, 1) if places else None
+        inputs = {
+            input_name(index): b.value(x.dtype, [symbol if size == changing else size for size in x.shape])
+            for index, x in enumerate(arrays)
+        }
+        graph = Graph(b, inputs, {f"y{index}": y for index, y in enumerate(build(b, *inputs.values()))})
+        for rewrite in (*(with_own_ops([]) if fused else ()), compute_sizes):
+            rewrite(graph)
+        self.model = model.write(graph.inputs, graph.outputs)
+        self.ops = Counter(node.op_type for node in self.model.proto.graph.node)
+        self._session = CPU.open(self.model, threads)
+
+    def __call__(self, *arrays):
+        graph, named = self.model.proto.graph, {input_name(index): x for index, x in enumerate(arrays)}
+        feeds = {info.name: named[info.name] for info in graph.input}
+        return self._session.run(feeds, [info.name for info in graph.output])

@@ -1,0 +1,60 @@
+"""Undoes forms that suit ORT's own kernels and would cut a chain short."""
+
+from ..builder import Builder
+from ..ir import Node, Value
+from ..rewrites import Graph
+from ..rewrites.matching import long_axes, made_by, operands, reduced_axes
+from ..symbolic import product, same_shape
+from .formulas import has_formula
+from .links import FLOATS, as_link, left_to_ort
+from .views import Views, spread_from
+
+
+def broadcast_late(graph: Graph) -> None:
+    """Compute on a small tensor before it is broadcast. Each element gets the same steps as before."""
+    b = graph.b
+
+    def rule(node: Node) -> Value | None:
+        y = node.outputs[0]
+        if node.domain or not has_formula(node) or not any(spread_from(x.producer) for x in operands(node)):
+            return None
+        small = [spread_from(x.producer) or x for x in operands(node)]
+        if node.op == "Cast":
+            return b.expand(b.cast(small[0], y.dtype), y.shape)
+        return b.expand(getattr(b, node.op)(*small, **node.attrs), y.shape)
+
+    if graph.has("Expand", "Tile"):
+        graph.rewrite(rule)
+
+
+def sum_at_once(graph: Graph) -> None:
+    """Make a mean a sum, and a sum in stages one sum. Unlike ORT's, a chain's long sums do not drift."""
+    if not graph.has("ReduceSum", "ReduceMean"):
+        return
+    b, excluded = graph.b, left_to_ort(graph)
+
+    def rule(node: Node) -> Value | None:
+        y = node.outputs[0]
+        if node.op not in ("ReduceSum", "ReduceMean") or node in excluded or y.dtype not in FLOATS:
+            return None
+        x, axes = operands(node)[0], reduced_axes(node)
+        if node.op == "ReduceMean":
+            total = _chained_sum(b, x, axes)
+            return total and b.reshape(total, y.shape) / b.const(product(x.shape[axis] for axis in axes), y.dtype)
+        partial = (made_by(x, "Reshape") or [x])[0]
+        if not made_by(partial, "ReduceSum") or partial.producer is None or len(graph.readers(x)) > 1:
+            return None
+        source, summed = operands(partial.producer)[0], reduced_axes(partial.producer)
+        kept = [axis for axis in long_axes(source.shape) if axis not in summed]
+        if not summed or not same_shape([source.shape[a] for a in kept], [x.shape[a] for a in long_axes(x.shape)]):
+            return None
+        total = _chained_sum(b, source, [*summed, *(old for old, new in zip(kept, long_axes(x.shape)) if new in axes)])
+        return total and b.reshape(total, y.shape)
+
+    graph.rewrite(rule)
+
+
+def _chained_sum(b: Builder, x: Value, axes: list[int]) -> Value | None:
+    """A sum, if a chain is sure to take it."""
+    node = b.reduce("Sum", x, axes, keepdims=True).producer if axes else None
+    return node.outputs[0] if node and node.op == "ReduceSum" and as_link(node, Views([]), {}) else None
