@@ -48,17 +48,24 @@ class Link:
         return self.node.op in REDUCTIONS or self.node.op == "Concat"
 
 
-def left_to_ort(graph: Graph) -> set[Node]:
-    """The nodes that ORT computes as it loads the model, or in the blocked layout of its convolutions."""
-    blocked, constant, found = blocked_values(graph), set[Node](), set[Node]()
+def fixed_nodes(graph: Graph) -> set[Node]:
+    """Those that follow from constants alone, which ORT computes as it loads the model."""
+    found: set[Node] = set()
     for node in graph.nodes:
         inputs = operands(node)
-        fixed = bool(inputs) and all(x.constant is not None or x.producer in constant for x in inputs)
-        if fixed:
-            constant.add(node)
-        if fixed or node.outputs[0] in blocked or (node.op == "ReduceMean" and inputs[0] in blocked):
+        if inputs and not node.domain and all(x.constant is not None or x.producer in found for x in inputs):
             found.add(node)
     return found
+
+
+def left_to_ort(graph: Graph) -> set[Node]:
+    """The fixed nodes, and those that ORT runs in the blocked layout of its convolutions."""
+    blocked = blocked_values(graph)
+    return fixed_nodes(graph) | {
+        node
+        for node in graph.nodes
+        if node.outputs[0] in blocked or (node.op == "ReduceMean" and node.inputs[0] in blocked)
+    }
 
 
 def find_links(graph: Graph) -> dict[Node, Link]:

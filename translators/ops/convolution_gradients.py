@@ -142,7 +142,8 @@ def _input_gradient(b: Builder, layout: Layout, shape: Sequence[Dim], kernel: Va
         except Unsupported:
             window.positions()  # Declines a kernel too large to spell out.
     matrices = tap_matrices(b, kernel)
-    return window.overlap_add([mix_channels(b, grad, matrix, groups, transposed=True) for matrix in matrices])
+    image = window.overlap_add([mix_channels(b, grad, matrix, groups, transposed=True) for matrix in matrices])
+    return window.labelled(image, "InputGradient", kernel, grad) if groups == 1 else image
 
 
 def _transposed_convolution(b: Builder, window: Window, kernel: Value, grad: Value, groups: int) -> Value:
@@ -181,6 +182,12 @@ def _filter_gradient(b: Builder, layout: Layout, x: Value, shape: Sequence[Dim],
     shape = [*window.kernel, *shape[-2:]]
     if x.empty:
         return b.full(shape, 0, x.dtype)
+    return window.labelled(_spell_filter_gradient(b, window, x, shape, grad, groups), "FilterGradient", x, grad)
+
+
+def _spell_filter_gradient(
+    b: Builder, window: Window, x: Value, shape: Sequence[Dim], grad: Value, groups: int
+) -> Value:
     taps = math.prod(window.kernel)
     if groups > 1 and shape[-2] == 1 and hint(x.shape[2]) <= _NARROW_IMAGE:
         return _depthwise_filter_gradient(b, window, x, grad)

@@ -96,11 +96,11 @@ def max_pool_grad(
     window, x, _, grad = _gradient_operands(b, layout, ksize, x, y, grad)
     # Multiplying by a mask is several times faster in ORT than Where, and the same for finite numbers.
     guard_finite(b, grad)
-    shares = []
+    shares, rest = [], grad
     for hit in _maxima(b, window, x)[1][:-1]:
-        shares.append(grad * b.cast(hit, grad.dtype))
-        grad = grad - shares[-1]
-    return layout.write(b, window.overlap_add([*shares, grad]))
+        shares.append(rest * b.cast(hit, grad.dtype))
+        rest = rest - shares[-1]
+    return layout.write(b, window.labelled(window.overlap_add([*shares, rest]), "MaxPoolGradient", x, grad))
 
 
 @translates("MaxPoolGradV2")
@@ -223,7 +223,7 @@ def _maxima(b: Builder, window: Window, x: Value) -> tuple[Value, list[Value]]:
     """Each window's maximum, and for each tap where it holds it. The first tap to do so lies in the image."""
     taps = window.taps(x, -np.inf if x.dtype.kind == "f" else _lowest(x.dtype))
     y = reduce(b.Max, taps)
-    guard_no_nan(b, y)
+    guard_no_nan(b, x)
     hits = [b.Equal(tap, y) for tap in taps]
     if all(same(axis.before, 0) for axis in window.axes):
         return y, hits

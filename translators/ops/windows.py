@@ -18,7 +18,7 @@ import numpy as np
 from ..builder import Builder
 from ..dtypes import BOOL, FLOAT32
 from ..errors import Unsupported, require
-from ..ir import Operand, Value
+from ..ir import Operand, Source, Value
 from ..symbolic import Dim, ceil_div, maximum, minimum, same
 
 #: Each tap costs a few nodes, so larger kernels are not spelled out.
@@ -173,6 +173,15 @@ class Window:
         shape = [x.shape[0], channels, *self.counts]
         y = b.op(op, image, *operands, shape=shape, kernel_shape=self.kernel, strides=strides, pads=pads, **attrs)
         return channels_last(b, y)
+
+    def labelled(self, result: Value, what: str, x: Value, grad: Value) -> Value:
+        """Tell later rewrites that `result` is a gradient over these windows, however it is spelled out."""
+        value = result  # A Reshape would lose the label when it is merged into the next.
+        while value.producer is not None and value.producer.op == "Reshape" and value.producer.inputs[0] is not None:
+            value = value.producer.inputs[0]
+        if value.source is None and value.producer is not None and value.producer.origin == self.b.scope.node:
+            value.source = Source(self.b.scope.node, what, [x, grad], {"window": self, "shape": result.shape})
+        return result
 
     def positions(self) -> list[tuple[int, ...]]:
         """The kernel's positions, in row-major order."""

@@ -21,7 +21,7 @@ inline __m256d SquareRoot(__m256d x) { return _mm256_sqrt_pd(x); }
 
 }  // namespace
 
-const Instructions kAvx2 = {"avx2", kLoops<float>, kLoops<double>};
+const Instructions kAvx2 = Named("avx2");
 
 }  // namespace fused
 

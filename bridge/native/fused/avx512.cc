@@ -21,7 +21,7 @@ inline __m512d SquareRoot(__m512d x) { return _mm512_maskz_sqrt_pd(0xff, x); }
 
 }  // namespace
 
-const Instructions kAvx512 = {"avx512", kLoops<float>, kLoops<double>};
+const Instructions kAvx512 = Named("avx512");
 
 }  // namespace fused
 

@@ -173,7 +173,7 @@ class Chain : public Kernel {
       result.partials = partials.emplace_back(shared ? result.count : result.task_stride * plan.tasks, start).data();
     }
     const ChainRun run{steps_.data(), steps_.data() + steps_.size(), plan, memory};
-    const auto loop = type_ == kFloat ? ChosenLoops<float>().chain : ChosenLoops<double>().chain;
+    const auto loop = type_ == kFloat ? ChosenInstructions().float_chain : ChosenInstructions().double_chain;
     call.InParallel(plan.tasks, [&](int64_t task) { loop(run, task); });
     for (const Step& step : layout.long_reductions) Finish(step.code, memory[step.port], plan.tasks);
   }

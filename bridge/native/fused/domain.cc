@@ -52,12 +52,19 @@ struct Op {
   void* later_fields[16] = {};
 
   const char* name;
-  std::unique_ptr<Kernel> (*make)(const OrtKernelInfo*);
+  KernelMaker* make;
 
-  Op(const char* name, decltype(make) make) : name(name), make(make) {}
+  Op(const char* name, KernelMaker* make) : name(name), make(make) {}
 };
 
-const Op kOps[] = {{"Chain", NewChain}};
+const Op kOps[] = {
+    {"Chain", NewChain},
+    {"DirectConv", NewConv},
+    {"DirectConvInputGradient", NewInputGradient},
+    {"DirectConvFilterGradient", NewFilterGradient},
+    {"DirectMaxPool", NewMaxPool},
+    {"DirectMaxPoolGradient", NewMaxPoolGradient},
+};
 
 // The sets that this processor has, best first.
 std::vector<const Instructions*> Available() {

@@ -8,28 +8,24 @@
 #include <type_traits>
 
 #include "chain.h"
+#include "windows.h"
 
 namespace fused {
 
-template <typename T>
-struct Loops {
-  void (*chain)(const ChainRun& run, int64_t task);
-};
-
 struct Instructions {
   const char* name;
-  Loops<float> floats;
-  Loops<double> doubles;
+  int64_t lanes, panel;  // The floats in a vector, and the most columns that `multiply` takes.
+  void (*float_chain)(const ChainRun& run, int64_t task);
+  void (*double_chain)(const ChainRun& run, int64_t task);
+  void (*multiply)(const Product&);
+  void (*multiply_channels)(const ChannelProduct&);
+  void (*pool_maxima)(Pooling);
+  void (*pack)(const float* from, int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride, float* to);
+  void (*add)(const float* from, int64_t count, float* to);
 };
 
 extern const Instructions kAvx512, kAvx2, kPortable;
 
 const Instructions& ChosenInstructions();
-
-template <typename T>
-const Loops<T>& ChosenLoops() {
-  if constexpr (std::is_same_v<T, float>) return ChosenInstructions().floats;
-  else return ChosenInstructions().doubles;
-}
 
 }  // namespace fused

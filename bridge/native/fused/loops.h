@@ -2,6 +2,9 @@
 #include "vectors.h"
 // These need the one above.
 #include "chain_loops.h"
+#include "window_loops.h"
 
-template <typename T>
-constexpr Loops<T> kLoops = {ChainTask<T>::Run};
+constexpr Instructions Named(const char* name) {
+  return {name, kFloats, kPanelVectors * kFloats, ChainTask<float>::Run, ChainTask<double>::Run, Multiply<>,
+          MultiplyChannels, PoolMaxima, Pack, Add};
+}

@@ -1,6 +1,10 @@
 // What our kernels need of ORT: a node's attributes, and the tensors and threads of one call.
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -77,12 +81,21 @@ class Call {
     return Elements(value);
   }
 
-  // Runs `task(0)` to `task(count - 1)` on the session's threads. They must not throw.
+  // Runs `task(0)` to `task(count - 1)` on the session's threads.
   template <typename Task>
   void InParallel(int64_t count, Task task) const {
     if (count == 1) return task(0);
-    const auto run = [](void* task, size_t index) { (*static_cast<Task*>(task))(index); };
-    Check(ort::KernelContext_ParallelFor(context_, run, count, 0, &task));
+    std::atomic<bool> failed = false;
+    auto guarded = [&](int64_t index) {
+      try {
+        task(index);
+      } catch (const std::bad_alloc&) {
+        failed = true;
+      }
+    };
+    const auto run = [](void* task, size_t index) { (*static_cast<decltype(guarded)*>(task))(index); };
+    Check(ort::KernelContext_ParallelFor(context_, run, count, 0, &guarded));
+    if (failed) throw std::bad_alloc();
   }
 
  private:
@@ -129,6 +142,7 @@ struct Kernel {
   virtual void Compute(const Call& call) const = 0;
 };
 
-std::unique_ptr<Kernel> NewChain(const OrtKernelInfo* info);
+using KernelMaker = std::unique_ptr<Kernel>(const OrtKernelInfo*);
+KernelMaker NewChain, NewConv, NewInputGradient, NewFilterGradient, NewMaxPool, NewMaxPoolGradient;
 
 }  // namespace fused

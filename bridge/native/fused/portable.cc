@@ -18,6 +18,6 @@ V SquareRoot(V x) {
 
 }  // namespace
 
-const Instructions kPortable = {"portable", kLoops<float>, kLoops<double>};
+const Instructions kPortable = Named("portable");
 
 }  // namespace fused

@@ -1,0 +1,81 @@
+// Convolutions and pooling of float32 images whose channels are last, as TensorFlow has them.
+#pragma once
+
+#include "node.h"
+
+namespace fused {
+
+// How a window moves along the height or the width. `count` is the number of windows.
+struct Axis {
+  int64_t size, count, kernel, stride, dilation, before;
+};
+
+// The attribute "window". Keep it in step with translators/fusion/windows.py.
+struct Window {
+  int64_t batch, channels, filters, depthwise;
+  Axis down, across;
+
+  int64_t taps() const { return down.kernel * across.kernel; }
+  std::vector<int64_t> image_shape() const { return {batch, down.size, across.size, channels}; }
+  std::vector<int64_t> result_shape() const { return {batch, down.count, across.count, filters}; }
+  std::vector<int64_t> filter_shape() const { return {down.kernel, across.kernel, depthwise ? 1 : channels, filters}; }
+};
+
+class WindowKernel : public Kernel {
+ public:
+  explicit WindowKernel(const OrtKernelInfo* info) : symbols_(info) {
+    Numbers numbers(info, "window");
+    for (int64_t& size : sizes_) size = symbols_.NextSize(numbers);
+  }
+
+ protected:
+  Window Resolve(const Call& call) const {
+    auto sizes = sizes_;
+    std::for_each(sizes.begin(), sizes.end(), symbols_.Resolver(call));
+    Window window;
+    std::memcpy(&window, sizes.data(), sizeof window);
+    for (const Axis& axis : {window.down, window.across}) {
+      Require(axis.size && axis.count && axis.kernel && axis.stride && axis.dilation, "a window is empty");
+    }
+    Require(window.batch && window.channels && window.filters, "an image is empty");
+    Require(!window.depthwise || window.channels == window.filters, "the channels do not match");
+    return window;
+  }
+
+  static const float* Input(const Call& call, int index, const std::vector<int64_t>& shape) {
+    int64_t bytes = sizeof(float);
+    for (const int64_t size : shape) bytes *= size;
+    return static_cast<const float*>(call.Input(index, bytes));
+  }
+
+  static float* Output(const Call& call, const std::vector<int64_t>& shape) {
+    return static_cast<float*>(call.Output(0, shape));
+  }
+
+ private:
+  Symbols symbols_;
+  std::array<int64_t, sizeof(Window) / sizeof(int64_t)> sizes_;
+};
+
+// A matrix product whose left operand is read in place, through tables of offsets:
+//   c[c_rows[i] + j] = start[j] + sum over s and k of a[a_rows[i] + segments[s] + k * a_step] * b[s * run + k][j]
+// The rows of `b` are padded to whole vectors, and hold at most one panel of columns.
+struct Product {
+  const float *a, *b, *start;  // With no `start`, it adds to what `c` holds.
+  float* c;
+  const int64_t *a_rows, *c_rows, *segments;
+  int64_t rows, columns, segment_count, run, a_step;
+};
+
+// The same for each channel alone, with `b` unpadded:
+//   c[c_rows[i] + j] = start[j] + sum over s of a[a_rows[i] + segments[s] + j] * b[s][j]
+struct ChannelProduct : Product {};
+
+// `gradient` is null for the pooling itself. The pointers are to one image.
+struct Pooling {
+  const Window& window;
+  const float *image, *gradient;
+  float* result;
+};
+
+}  // namespace fused
