@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ import onnxruntime
 import tensorflow as tf
 
 from support.bridge import assert_close, assert_offloaded, bridged, function
-from support.cases import floats
+from support.cases import CPU, floats
 from tfbridge.translators.target import UNSAFE_OPTIMIZERS
 
 
@@ -24,7 +25,8 @@ def models(fn, *args, changing=(), check=assert_close):
         calls.append([np.pad(x, pads, "wrap") for x, pads in zip(args, widths)])
     plain = function(fn, *specs)
     expected = [plain(*call) for call in calls]
-    with tempfile.TemporaryDirectory() as folder, bridged(dump_dir=folder):
+    standard = mock.patch.object(CPU, "has_own_ops", False)
+    with tempfile.TemporaryDirectory() as folder, bridged(dump_dir=folder), standard:
         offloaded = function(fn, *specs)
         for call, answer in zip(calls, expected):
             check(offloaded(*call), answer)
