@@ -7,13 +7,17 @@ from .cluster import cluster
 from .context import Context, Options
 from .encapsulate import encapsulate
 from .fold_loops import fold_loops
+from .lift_asserts import lift_asserts
 from .mark import mark
 from .prune import prune
+from .read_tables import read_tables
 from .restore_sums import restore_sums
 from .unfold_loops import unfold_loops
 
 PASSES: list[Callable[[GraphDef, Context], GraphDef]] = [
     restore_sums,
+    read_tables,
+    lift_asserts,
     fold_loops,
     mark,
     cluster,

@@ -51,7 +51,10 @@ class Extraction:
             value = self._value_of(self._variables.handle(name))
             self._emit(name, "Identity", [value], T=node.attr["dtype"].type)
         elif node.op != "NoOp":
-            self._copy(node, [self._operand(*pair) for pair in zip(index.inputs[name], nodes.input_types(node))])
+            operands = [self._operand(*pair) for pair in zip(index.inputs[name], nodes.input_types(node))]
+            self._copy(
+                node, [*operands, *(f"^{check}" for check in index.checks_awaited(name) if check in self._inside)]
+            )
 
     def _joined(self, groups: list[frozenset[str]]) -> frozenset[str]:
         commits = groups[0] if len(groups) == 1 else frozenset().union(*groups)

@@ -19,7 +19,10 @@ from .graph import Index, bare, compiled_by_xla, computes, ops_within, plain_op
 from .regions import Regions
 
 #: Ops that count as stateful, but change no variable that a loop reads.
-_HARMLESS = re.compile(r"_Arg|VarHandleOp|VariableV2|ReadVariableOp|ResourceGather(Nd)?|Random.*|Assert")
+_HARMLESS = re.compile(
+    r"_Arg|VarHandleOp|Variable(V2|Shape)|ReadVariableOp|DisableCopyOnRead|ResourceGather(Nd)?|Random.*|Assert"
+    r"|CheckNumerics.*"
+)
 _GUESS = 2  # For a batch or a length that is not known yet.
 
 

@@ -15,11 +15,13 @@ CLUSTER = "_tfbridge_cluster"
 XLA = "_XlaMustCompile"  # TensorFlow's mark on a function, and on each call of it.
 XLA_REASON = "is compiled by XLA; set jit_compile=False"
 
+SHARE_BUFFER = "DisableCopyOnRead"  # Lets the reads of a variable share its buffer again. See read_tables.py.
+
 ASSIGNMENTS = frozenset(["AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"])
 _NOT_COMPUTING = ASSIGNMENTS | {
     *("_Arg", "_DeviceArg", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Retval", "_DeviceRetval"),
     *("Const", "HostConst", "Identity", "IdentityN", "NoOp"),
-    *("ReadVariableOp", "VarHandleOp", "Variable", "VariableV2", "Assign", "AssignAdd", "AssignSub"),
+    *("ReadVariableOp", SHARE_BUFFER, "VarHandleOp", "Variable", "VariableV2", "Assign", "AssignAdd", "AssignSub"),
 }
 
 #: A larger constant is an input of its cluster, so that no weight is copied into the cluster's attributes.
@@ -131,6 +133,25 @@ class Index:
         constants = sorted(self.embedded)
         rest = [name for name in nx.lexicographical_topological_sort(self.dependencies) if name not in self.embedded]
         return constants + rest
+
+    def checks_awaited(self, name: str) -> list[str]:
+        """The nearest checks that a node follows by control edges alone. Their errors must come before its own."""
+        before = self._checks_before
+        if name in self.embedded or not before:
+            return []
+        every = frozenset[str]().union(*(before[source] for source in self.dependencies.pred[name]))
+        return sorted(every.difference(*(before[source] for source, _ in self.inputs[name] if source in before)))
+
+    @cached_property
+    def _checks_before(self) -> dict[str, frozenset[str]]:
+        """For each node but the embedded constants, the nearest checks that it follows, or is. Empty with no checks."""
+        before: dict[str, frozenset[str]] = {}
+        if any(node.op in nodes.CHECKS for node in self.nodes.values()):
+            for name in self.order[len(self.embedded) :]:
+                earlier = [before[source] for source in self.dependencies.pred[name]]
+                is_check = self.nodes[name].op in nodes.CHECKS
+                before[name] = frozenset([name]) if is_check else frozenset().union(*earlier)
+        return before
 
     def sources(self, name: str) -> list[str]:
         return [source for source, _ in self.inputs[name]] + self.controls[name]

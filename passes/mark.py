@@ -69,7 +69,10 @@ class _Judge:
         if any(self._is_reference(source) for source, _ in index.inputs[node.name]) and not computes(node):
             return "shares the buffer of a reference variable"
         definition = nodes.op_def(node.op)
-        if definition is not None and definition.is_stateful and node.op != "DeepCopy":
+        if node.op in nodes.CHECKS:
+            if reason := self._check_objection(node):
+                return reason
+        elif definition is not None and definition.is_stateful and node.op != "DeepCopy":
             return "has state or side effects"
         operands = [self._operand(port) for port in index.inputs[node.name]]
         key = _kind(node, operands)
@@ -114,6 +117,17 @@ class _Judge:
                 if verdicts[key]:
                     found.add(name)
         return found
+
+    def _check_objection(self, node: NodeDef) -> str | None:
+        index = self._index
+        if self._variables.waits_for_assignment(node.name):  # A cluster that raises commits none of its own.
+            return "follows an assignment, which must take effect even if the check fails"
+        if node.op == "Assert" and node.name in index.feedable:
+            return "must run"
+        ports = zip(index.inputs[node.name], nodes.input_types(node))
+        if any(dtype == nodes.TEXT and source not in index.embedded for (source, _), dtype in ports):
+            return "its message has text that is not a constant"
+        return None
 
     def _on_sizes(self, name: str) -> bool:
         node = self._index.nodes[name]

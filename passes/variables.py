@@ -3,11 +3,12 @@
 from functools import cached_property
 
 from ..translators.nodes import Port
-from .graph import ASSIGNMENTS, Index
+from .graph import ASSIGNMENTS, SHARE_BUFFER, Index
 
 #: Ops whose outputs are their first input.
 _CARRIERS = frozenset(["Identity", "Enter", "Switch", "_SwitchN"])
-_DENSE_READS = frozenset(["ReadVariableOp", "VariableShape", "VarIsInitializedOp"])
+_DENSE_READS = frozenset(["ReadVariableOp", "VariableShape", "VarIsInitializedOp", SHARE_BUFFER])
+_LOOKUPS = frozenset(["GatherV2", "Shape", "ShapeN", "Size", "Rank"])
 
 
 class Variables:
@@ -28,10 +29,24 @@ class Variables:
         return self.origin(self._index.inputs[name][0])
 
     def is_only_read(self, handle: Port) -> bool:
-        """Whether the graph never writes the variable, nor reads it sparsely, which makes later reads copies."""
+        """Whether the variable is a weight that is worth freezing.
+
+        The graph must never write it, nor read it sparsely, which makes later reads copies. A table whose rows are
+        only looked up gains nothing, and holding it would make each sparse update copy it.
+        """
         if handle[0] not in self._read_only:
-            self._read_only[handle[0]] = self._users(handle[0]) <= _DENSE_READS
+            users, op = self._users(handle[0]), self._op
+            readers = {op(reader) for user in users if op(user) == "ReadVariableOp" for reader in self._users(user)}
+            is_table = SHARE_BUFFER in map(op, users) and readers <= _LOOKUPS
+            self._read_only[handle[0]] = set(map(op, users)) <= _DENSE_READS and not is_table
         return self._read_only[handle[0]]
+
+    def is_only_looked_up(self, lookup: str) -> bool:
+        """Whether the graph does nothing to a lookup's table but to read it, whole or by rows."""
+        return set(map(self._op, self._users(self.handle(lookup)[0]))) <= _DENSE_READS | {"ResourceGather"}
+
+    def waits_for_assignment(self, name: str) -> bool:
+        return bool(self._assigned_before[name])
 
     def follows_assignment(self, read: str) -> bool:
         """Whether a read waits for one assignment alone, whose result a cluster can work out."""
@@ -56,12 +71,16 @@ class Variables:
             assigned[name] = frozenset(sorted(handles)[:2])
         return assigned
 
+    def _op(self, name: str) -> str:
+        return self._index.nodes[name].op
+
     def _users(self, name: str) -> set[str]:
-        ops, pending = set(), [name]
+        """The nodes that read a node's output, directly or through others that pass it on."""
+        users, pending = set(), [name]
         while pending:
             for reader in self._index.readers[pending.pop()]:
                 if reader in self._origins:
                     pending.append(reader)
                 else:
-                    ops.add(self._index.nodes[reader].op)
-        return ops
+                    users.add(reader)
+        return users

@@ -30,7 +30,8 @@ def loop(x, y):
 STEPS = {
     "add": lambda v, x, y: x + y,
     "mix": lambda v, x, y: tf.sin(x) * tf.cos(y),
-    "unsupported": lambda v, x, y: tf.debugging.check_numerics(x, "finite"),
+    "unsupported": lambda v, x, y: tf.math.bessel_i0e(x),
+    "check": lambda v, x, y: tf.debugging.check_numerics(x, "finite"),
     "control": lambda v, x, y: after(y, x),
     "cond": lambda v, x, y: cond(x, y),
     "loop": lambda v, x, y: loop(x, y),
@@ -89,17 +90,14 @@ def test_contraction_refuses_exactly_the_merges_that_make_a_cycle(pairs, random)
 def test_a_path_through_tensorflow_splits_a_cluster():
     def program(x):
         y = tf.exp(x) + 1
-        return tf.debugging.check_numerics(y, "finite") * y - 1
+        return tf.math.bessel_i0e(y) * y - 1
 
     assert compare(program, floats(3), share=0.5).clusters == 2
 
 
 def test_work_on_weights_joins_the_cluster_that_uses_it():
     w = tf.Variable(floats(3, 3))
-    assert (
-        compare(lambda x: tf.debugging.check_numerics(x * 2, "finite") @ tf.exp(w), floats(2, 3), share=0.5).clusters
-        == 2
-    )
+    assert compare(lambda x: tf.math.bessel_i0e(x * 2) @ tf.exp(w), floats(2, 3), share=0.5).clusters == 2
     assert ["Exp", "MatMul"] in [sorted(cluster.nodes.values()) for cluster in clusters()]
 
 

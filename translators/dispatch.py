@@ -46,7 +46,7 @@ def translate_node(b: Builder, node: NodeDef, inputs: Sequence[Value]) -> list[V
     """The node's outputs. Half-precision inputs and outputs are in their widened form."""
     translator = translator_of(node)
     b.scope.node = node.name
-    takes = [from_tensorflow(dtype) for dtype in nodes.input_types(node)]
+    takes = nodes.operand_types(node)
     gives = [from_tensorflow(dtype) for dtype in nodes.output_types(node)]
     inputs = [
         b.cast(value, dtype) if not translator.widens else _rounded(b, value, dtype, unless_in=gives)

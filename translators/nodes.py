@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from .dtypes import from_tensorflow
+from .dtypes import UINT8, from_tensorflow
 from .errors import Unsupported
 
 GraphDef: TypeAlias = tf.compat.v1.GraphDef
@@ -20,6 +20,11 @@ Port: TypeAlias = tuple[str, int]
 
 #: The op of a node that stands for a whole loop. See composite.py.
 LOOP = "_TfbridgeLoop"
+
+#: Ops that must run although nothing may read their results, since they raise on bad values.
+CHECKS = frozenset(["Assert", "CheckNumerics", "CheckNumericsV2"])
+
+TEXT = tf.string.as_datatype_enum
 
 
 def port(text: str) -> Port:
@@ -103,7 +108,14 @@ def decode(value: AttrValue) -> Any:
 
 
 def constant_value(node: NodeDef) -> np.ndarray:
-    return _decode("tensor", node.attr["value"].tensor)
+    """The elements. ORT never sees text, which only an Assert's message may have, so that has none."""
+    tensor = node.attr["value"].tensor
+    return np.zeros(0, UINT8) if tensor.dtype == TEXT else _elements(tensor)
+
+
+def operand_types(node: NodeDef) -> list[np.dtype]:
+    """The dtypes of the values that the node's translator gets."""
+    return [UINT8 if dtype == TEXT and node.op == "Assert" else from_tensorflow(dtype) for dtype in input_types(node)]
 
 
 def _decode(kind: str, item: Any) -> Any:

@@ -45,7 +45,7 @@ def check(node: NodeDef, operands: Sequence[Operand], target: Target) -> None:
     is accepted: should the real call not translate either, the cluster runs in TensorFlow.
     """
     translator_of(node)
-    dtypes = [from_tensorflow(dtype) for dtype in (*nodes.input_types(node), *nodes.output_types(node))]
+    dtypes = [*nodes.operand_types(node), *map(from_tensorflow, nodes.output_types(node))]
     known = static_positions(node)
     if all(o.complete and (o.elements is not None or i not in known) for i, o in enumerate(operands)):
         _attempt(node, operands, target, known, (0, 0, 0), folding=False)
@@ -120,7 +120,7 @@ def _attempt(
         return b.const(np.array(items, object).reshape(shape), dtype)
 
     try:
-        types = map(from_tensorflow, nodes.input_types(node))
+        types = nodes.operand_types(node)
         inputs = [widen(b, value(index, *pair)) for index, pair in enumerate(zip(operands, types))]
         outputs = translate_node(b, node, inputs)
         # Floats that round would cost a compilation for each size. It is better to be handed the result.

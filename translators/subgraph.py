@@ -32,13 +32,22 @@ class Subgraph:
     def build(
         cls, input_types: Iterable[int], body: Iterable[NodeDef], outputs: Iterable[tuple[Port, int]]
     ) -> "Subgraph":
-        """`body` reads `input_name(i)`; each of `outputs` is a port in it, with its `DataType` number."""
+        """`body` reads `input_name(i)`; each of `outputs` is a port in it, with its `DataType` number.
+
+        The first output waits for the body's checks, so that TensorFlow runs them.
+        """
         graph = GraphDef()
         for index, dtype in enumerate(input_types):
             graph.node.add(name=input_name(index), op="Placeholder").attr["dtype"].type = dtype
         graph.node.extend(body)
+        names = {node.name for node in graph.node}
+        checks = [f"^{node.name}" for node in graph.node if node.op in nodes.CHECKS]
+        for node in graph.node:  # The body may be part of another subgraph's.
+            if not names.issuperset(nodes.control_inputs(node)):
+                node.input[:] = [text for text in node.input if text[0] != "^" or text[1:] in names]
         for index, (port, dtype) in enumerate(outputs):
             output = graph.node.add(name=output_name(index), op="Identity", input=[nodes.port_name(*port)])
+            output.input.extend(checks if index == 0 else [])
             output.attr["T"].type = dtype
         return cls(graph)
 

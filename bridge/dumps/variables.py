@@ -19,7 +19,7 @@ READ, PASSED, ASSIGNED = _USES = ("read", "passed to a function", "assigned")  #
 _REFERENCES = frozenset(["Variable", "VariableV2"])
 _CARRIERS = frozenset(["Identity", "Enter", "Exit", "Switch", "_SwitchN", "Merge", "NextIteration"])
 _WRITES = re.compile(r"(Resource)?(Sparse)?(Assign|Apply|Scatter|StridedSliceAssign|CountUpTo)")
-_READS = re.compile(r"ReadVariableOp|ResourceGather|VariableShape|VarIsInitializedOp")
+_READS = re.compile(r"ReadVariableOp|ResourceGather|DisableCopyOnRead|VariableShape|VarIsInitializedOp")
 _MADE_UP_NAME = re.compile(r"resource|(input_|unknown_?)?\d*")
 _READ_SUFFIX = re.compile(r"(^|[/_])(cast[/_])?readvariableop(_\d+)?(_resource)?$", re.IGNORECASE)
 

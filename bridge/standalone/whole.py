@@ -91,6 +91,7 @@ class _Lifting:
         index = self._index
         results = sorted((node for node in index.nodes.values() if node.op == "_Retval"), key=_position)
         needed = {index.inputs[node.name][0][0] for node in results}
+        needed |= {name for name, node in index.nodes.items() if node.op in nodes.CHECKS}
         for name in reversed(index.order):
             if name in needed:
                 skipped = index.nodes[name].op in _STATE_READS
@@ -114,7 +115,8 @@ class _Lifting:
             except Unsupported as error:
                 raise Unsupported(f"{node.name} ({node.op}): {error}") from None
         if node.op not in _STATE_READS:
-            return [bare(node, inputs)]
+            checks = [f"^{check}" for check in self._index.checks_awaited(node.name)]
+            return [bare(node, [*inputs, *checks])]
         dtype = node.attr["dtype"]
         value = self._input(self._variables.handle(node.name), dtype.type)
         if node.op == "ReadVariableOp":

@@ -1,0 +1,23 @@
+"""Ops that raise on bad values. They become guards: TensorFlow runs a call that fails one, and raises its own error."""
+
+from ..builder import Builder
+from ..dispatch import widen
+from ..ir import Value
+from ..registry import translates
+from .data_guards import guard_finite
+from .shape_operands import require_scalar
+
+
+@translates("Assert")
+def assert_true(b: Builder, condition: Value, data: list[Value], *, summarize: int) -> list[Value]:
+    del data, summarize  # For the message.
+    require_scalar(condition, "the condition")
+    b.guard(condition)
+    return []
+
+
+@translates("CheckNumerics", "CheckNumericsV2", widens=False)  # A finite float32 may be infinite in a half type.
+def check_numerics(b: Builder, x: Value, *, message: str) -> Value:
+    del message
+    guard_finite(b, widen(b, x))
+    return x
