@@ -19,6 +19,7 @@ from ..translators.rewrites import REWRITES
 from ..translators.subgraph import input_name, output_name
 from . import open_sizes, whole
 from .joining import rename_reads
+from .shielding import shield
 from .whole import NotOffloadable, PureFunction
 
 
@@ -58,6 +59,7 @@ def export(fn: Any, path: str | os.PathLike[str], /, *args: Any) -> Path:
         model = _standalone(open_sizes.translate_for_any_size(function, target, REWRITES))
     except Unsupported as error:
         raise NotOffloadable(f"cannot export {traced.name}: {error}") from None
+    shield(model)
     _name(model.graph, traced, function)
     with tempfile.TemporaryDirectory(dir=destination.parent) as folder:
         draft = Path(folder, "model.onnx")
