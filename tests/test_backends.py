@@ -15,7 +15,7 @@ from support.bridge import assert_close, assert_offloaded, bridged, cluster_reas
 from support.cases import floats
 from support.devices import DEVICE_BACKEND, require
 from tfbridge import backends
-from tfbridge.backends import Backend, catalog, limits
+from tfbridge.backends import Backend, catalog, cuda, limits
 from tfbridge.native import ort, providers
 from tfbridge.native.providers import Device
 from tfbridge.translators import Builder, Target, Unsupported
@@ -120,7 +120,7 @@ def test_nvidias_libraries_are_loaded_from_their_wheels(plugins, monkeypatch):
     (folder / "libcublas.so.0").write_text("not a library")
     subprocess.run(["c++", "-shared", "-x", "c++", "/dev/null", "-o", folder / "libcudnn.so.0"], check=True)
     monkeypatch.delitem(sys.modules, "nvidia", raising=False)
-    catalog.preload_nvidia()
+    cuda.preload_nvidia()
     assert str(folder / "libcudnn.so.0") in Path("/proc/self/maps").read_text()
 
 
@@ -138,6 +138,18 @@ def test_reduced_precision_is_turned_off_and_threads_are_passed_on():
 def test_openvino_is_given_only_what_it_computes_exactly(op, dtype, taken):
     b = Builder(Target("any", lambda model: True))
     assert limits.openvino(getattr(b, op)(b.value(dtype, [2]), b.value(dtype, [2])).producer) == taken
+
+
+def test_cuda_is_given_no_integer_reduction_and_no_racing_writes():
+    b = Builder(Target("any", lambda model: True))
+    whole, real = b.value(INT64, [2]), b.value(FLOAT32, [2])
+
+    def scatter(indices):
+        return b.op("ScatterElements", real, indices, real, shape=[2])
+
+    taken = [whole + whole, b.reduce("Max", real, [0]), scatter(b.dims([1, 0]))]
+    declined = [b.reduce("Max", whole, [0]), b.Pow(whole, whole), scatter(b.dims([1, 1])), scatter(whole)]
+    assert [limits.cuda(value.producer) for value in taken + declined] == [True] * 3 + [False] * 4
 
 
 def test_openvino_gives_tensorflows_answers():

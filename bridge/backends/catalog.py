@@ -1,30 +1,20 @@
 """What sets each backend apart: where its provider comes from, and how to set it up."""
 
-import ctypes
 import importlib
-import importlib.metadata
 import importlib.util
 import json
 import pkgutil
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from ..native import ort, providers
-from ..native.providers import Device
+from ..native import providers
+from ..native.providers import Device, Unavailable
 from ..translators.ir import Node
-from . import limits
+from . import cuda, limits
 
 _PLUGIN_PREFIX, _PROVIDER_SUFFIX = "onnxruntime_ep_", "ExecutionProvider"
-
-#: What the CUDA provider links to, each after those that it needs. cuDNN finds its own parts.
-_NVIDIA_LIBRARIES = ("cudart", "nvrtc", "cublasLt", "cublas", "curand", "cufft", "cudnn")
-
-
-class Unavailable(Exception):
-    """Why a backend cannot start."""
 
 
 @dataclass(frozen=True)
@@ -40,16 +30,23 @@ class Description:
     coarse_near_zero: tuple[str, ...] = ()  # Ops whose kernels lose small results.
 
 
-def _plugin(name: str) -> tuple[Device, ...]:
-    """The devices of a provider that has a package of its own."""
-    if importlib.util.find_spec(_PLUGIN_PREFIX + name) is None:
+def _has_plugin(name: str) -> bool:
+    return importlib.util.find_spec(_PLUGIN_PREFIX + name) is not None
+
+
+def _plugin_library(name: str) -> Path:
+    if not _has_plugin(name):
         raise Unavailable(f"onnxruntime-ep-{name} is not installed")
     try:
-        path = Path(importlib.import_module(_PLUGIN_PREFIX + name).get_library_path())
+        return Path(importlib.import_module(_PLUGIN_PREFIX + name).get_library_path())
     except Exception as error:
         raise Unavailable(f"onnxruntime-ep-{name} gives no library: {error!r}") from None
+
+
+def _plugin(name: str) -> tuple[Device, ...]:
+    """The devices of a provider that has a package of its own."""
     # A name with a dot is a provider's own way to choose among the other devices.
-    return tuple(device for device in providers.register(name, path) if "." not in device.provider)
+    return tuple(device for device in providers.register(name, _plugin_library(name)) if "." not in device.provider)
 
 
 def _built_in(provider: str, *kinds: str) -> tuple[Device, ...]:
@@ -57,23 +54,7 @@ def _built_in(provider: str, *kinds: str) -> tuple[Device, ...]:
 
 
 def _cuda() -> tuple[Device, ...]:
-    path = ort.library_path().with_name("libonnxruntime_providers_cuda.so")
-    if not path.exists():
-        raise Unavailable("this ONNX Runtime was built without CUDA")
-    if all(any(importlib.metadata.distributions(name=name)) for name in ("onnxruntime", "onnxruntime-gpu")):
-        raise Unavailable("onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files")
-    preload_nvidia()
-    return providers.register("CUDAExecutionProvider", path)
-
-
-def preload_nvidia() -> None:
-    """NVIDIA's wheels put their libraries where the loader does not look. One that is loaded is found by its name."""
-    spec = importlib.util.find_spec("nvidia")
-    for name in _NVIDIA_LIBRARIES:
-        for folder in (spec and spec.submodule_search_locations) or ():
-            for path in sorted(Path(folder).glob(f"*/lib/lib{name}.so.*")):
-                with suppress(OSError):  # If the provider needs it, its own error names it.
-                    ctypes.CDLL(str(path))
+    return cuda.from_plugin(_plugin_library("cuda")) if _has_plugin("cuda") else cuda.from_gpu_wheel()
 
 
 def _openvino() -> tuple[Device, ...]:
@@ -98,8 +79,9 @@ CUDA = Description(
     "cuda",
     _cuda,
     "it needs an NVIDIA GPU and its driver, and: pip uninstall -y onnxruntime onnxruntime-gpu && "
-    "pip install 'onnxruntime-gpu[cuda,cudnn]'",
+    "pip install 'onnxruntime-gpu[cuda,cudnn]'; with CUDA 12, which tensorflow[and-cuda] uses, add ==1.26.*",
     options=lambda device, threads: {"use_tf32": "0"},  # TF32 keeps 10 bits of a float32's 23.
+    trusted=limits.cuda,
 )
 WEBGPU = Description(
     "webgpu",

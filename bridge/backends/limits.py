@@ -1,4 +1,5 @@
-"""The kernels that a backend may be given: those that were seen to give TensorFlow's answers.
+"""The kernels that a backend may be given: those that were seen to give TensorFlow's answers, or for CUDA,
+whose source shows no reason to doubt it.
 
 An op that is not listed is declined, so a translator that starts to emit a new one costs speed and not correctness.
 docs/backends.md says what is wrong with the others.
@@ -6,7 +7,7 @@ docs/backends.md says what is wrong with the others.
 
 import numpy as np
 
-from ..translators.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT8
+from ..translators.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT8
 from ..translators.ir import Node, Value
 from ..translators.symbolic import same
 
@@ -26,6 +27,19 @@ _WEBGPU = _MOVING | _LOGIC | _FLOAT | _ops("ArgMax ArgMin Cast")
 _OPENVINO_FLOAT = _MOVING | _LOGIC | _FLOAT
 _OPENVINO_FLOAT |= _ops("Acos Acosh Asin Asinh Atan Atanh Cos Log LogSoftmax Selu Sign Sin Sinh Softsign Sum Tan")
 _OPENVINO_CASTS = {(BOOL, FLOAT32), (BOOL, INT32), (INT32, FLOAT32), (UINT8, FLOAT32), (FLOAT32, INT32)}
+_CUDA_EXACT = _MOVING | _LOGIC | _ops("Abs Add Cast Clip CumSum Max Min Mul Neg Range Relu Sign Sub Xor")
+_CUDA_FLOAT = _CUDA_EXACT | _FLOAT | _ops("Cos HardSwish IsInf IsNaN Log LogSoftmax Round Selu Sin Softsign Sum")
+
+
+def cuda(node: Node) -> bool:
+    """Its integer reductions and powers go through floats, and its threads write and rank in no set order."""
+    if node.domain:
+        return False
+    if node.op in ("ScatterElements", "ScatterND"):
+        return _distinct(node.inputs[1])
+    if node.outputs[0].dtype in (FLOAT32, FLOAT64):
+        return node.op in _CUDA_FLOAT
+    return node.op in _CUDA_EXACT | {"Div", "IsInf", "IsNaN", "Mod"}
 
 
 def webgpu(node: Node) -> bool:
@@ -81,3 +95,9 @@ def _computed(values: list[Value | None]) -> list[Value]:
 
 def _all_positive(value: Value | None) -> bool:
     return value is not None and value.constant is not None and bool(np.all(value.constant > 0))
+
+
+def _distinct(indices: Value | None) -> bool:
+    if indices is None or indices.constant is None:
+        return indices is not None and same(indices.size, 1)
+    return bool(np.unique(indices.constant).size == indices.constant.size)

@@ -12,6 +12,11 @@ from typing import Any
 from . import library, ort
 
 KINDS = ("cpu", "gpu", "npu")  # By `OrtHardwareDeviceType`.
+_ARENA_ALLOCATOR, _DEFAULT_MEMORY = 1, 0  # `OrtAllocatorType` and `OrtMemType`.
+
+
+class Unavailable(Exception):
+    """Why a provider cannot start."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,29 @@ class Device:
             devices = library.array(c_void_p, [self.pointer])
             name, where = "SessionOptionsAppendExecutionProvider_V2", [ort.environment(), devices, c_size_t(1)]
         ort.call(name, session_options, *where, keys, values, c_size_t(len(options)))
+
+
+@dataclass(frozen=True)
+class _UnlistedCudaDevice(Device):
+    """A GPU for which ORT has no `OrtEpDevice`. CUDA's own entries in the API take its number instead."""
+
+    number: int = 0
+
+    def attach(self, session_options: c_void_p, options: Mapping[str, str]) -> None:
+        options, settings = {**options, "device_id": str(self.number)}, ort.create("CreateCUDAProviderOptions")
+        try:
+            keys, values = ort.texts(options), ort.texts(options.values())
+            ort.call("UpdateCUDAProviderOptions", settings, keys, values, c_size_t(len(options)))
+            ort.call("SessionOptionsAppendExecutionProvider_CUDA_V2", session_options, settings)
+        finally:
+            ort.function("ReleaseCUDAProviderOptions")(settings)
+
+
+@cache
+def cuda_device(number: int) -> Device:
+    """A GPU of `onnxruntime-gpu`, whose library has been registered, by CUDA's number for it."""
+    memory = ort.create("CreateMemoryInfo", b"Cuda", _ARENA_ALLOCATOR, number, _DEFAULT_MEMORY)
+    return _UnlistedCudaDevice("CUDAExecutionProvider", "gpu", memory=memory.value, number=number)
 
 
 @cache
