@@ -4,7 +4,7 @@ SOURCES := pyproject.toml setup.py $(wildcard bridge/native/*.cc bridge/native/*
 BIN := .venv/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: demo test lint docs bench soak sanitize test-gpu test-versions clean
+.PHONY: demo test lint docs bench soak sanitize test-gpu test-cuda-wiring test-versions wheel clean
 
 demo: .venv/core
 	$(BIN)/python examples/demo.py
@@ -40,7 +40,15 @@ sanitize: .venv/dev
 TEST_BACKEND ?= webgpu
 test-gpu: .venv/dev
 	TEST_BACKEND=$(TEST_BACKEND) REQUIRE_DEVICES=1 $(BIN)/pytest -q tests/test_devices.py
+	$(BIN)/tfbridge doctor --long --backend $(TEST_BACKEND)
 	$(BIN)/python -m benchmarks --parts speed --contestants tfbridge --backend $(TEST_BACKEND)
+
+# Start-up, allocations and copies only. No CUDA kernel runs.
+test-cuda-wiring: .venv/dev
+	bash .ci/cuda-wiring
+
+wheel:
+	PYTHON=$(PYTHON) bash .ci/wheel
 
 test-versions: .venv/dev
 	bash .ci/versions

@@ -23,3 +23,9 @@ def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_steps_for_tensorflow_cpu_name_every_other_dependency():
+    listed = re.search(r"^dependencies = \[(.*?)^\]", (ROOT / "pyproject.toml").read_text(), re.M | re.S)[1]
+    others = [name for name in re.findall(r'^ +"([\w-]+)', listed, re.M) if name not in ("numpy", "tensorflow")]
+    assert f"pip install {' '.join(others)}\n" in (ROOT / "docs/install.md").read_text()
