@@ -11,6 +11,7 @@ from .graph import GUARD, Graph
 from .layout import keep_channels_first
 from .normalization import fuse_normalizations
 from .padded_blocks import guard_padded_blocks
+from .projections import merge_projections
 from .repeats import resize_repeats
 from .strides import hoist_strides
 from .sums import regroup_sums
@@ -32,7 +33,12 @@ REWRITES: list[Callable[[Graph], None]] = [
     drop_no_ops,
 ]
 
-#: What a model needs besides, to run on backend cpu. These follow any change of precision, and are not exported.
-CPU_PRECAUTIONS: list[Callable[[Graph], None]] = [floor_pools_in_blocks, guard_padded_blocks, guard_tails]
+#: The last steps for backend cpu. They follow any change of precision, and an exported model does not get them.
+CPU_PRECAUTIONS: list[Callable[[Graph], None]] = [
+    merge_projections,
+    floor_pools_in_blocks,
+    guard_padded_blocks,
+    guard_tails,
+]
 
 __all__ = ["CPU_PRECAUTIONS", "GUARD", "REWRITES", "Graph"]
