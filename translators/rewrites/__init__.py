@@ -33,12 +33,18 @@ REWRITES: list[Callable[[Graph], None]] = [
     drop_no_ops,
 ]
 
-#: The last steps for backend cpu. They follow any change of precision, and an exported model does not get them.
-CPU_PRECAUTIONS: list[Callable[[Graph], None]] = [
-    merge_projections,
-    floor_pools_in_blocks,
-    guard_padded_blocks,
-    guard_tails,
-]
 
-__all__ = ["CPU_PRECAUTIONS", "GUARD", "REWRITES", "Graph"]
+def finish_for_cpu(graph: Graph) -> None:
+    """The last steps for backend cpu, which follow any change of precision. An exported model does not get them.
+
+    They read standard ops, so whatever brings in ops of our own calls this first. A second call does nothing.
+    """
+    if not graph.finished:
+        graph.finished = True
+        for rewrite in (merge_projections, floor_pools_in_blocks, guard_padded_blocks, guard_tails):
+            rewrite(graph)
+
+
+CPU_PRECAUTIONS: list[Callable[[Graph], None]] = [finish_for_cpu]
+
+__all__ = ["CPU_PRECAUTIONS", "GUARD", "REWRITES", "Graph", "finish_for_cpu"]

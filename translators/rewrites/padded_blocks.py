@@ -17,7 +17,7 @@ _NARROWEST_BLOCK, _WIDEST_BLOCK, _ALIGNMENT = 8, 16, 4
 _PASSING = frozenset(
     """Abs Add AveragePool BatchNormalization Clip Concat Conv ConvTranspose Div Exp Expand FusedMatMul Gelu Gemm
     GlobalAveragePool HardSigmoid LayerNormalization LeakyRelu Log MatMul Mul Neg Pad Reciprocal ReduceMean ReduceSum
-    Relu Reshape Resize Sigmoid Slice Split Sqrt Sub Sum Tanh Tile Transpose""".split()  # noqa: SIM905
+    Relu Reshape Resize Sigmoid Slice Softmax Split Sqrt Sub Sum Tanh Tile Transpose""".split()  # noqa: SIM905
 )
 
 
