@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from support.own_ops import CPU, INSTRUCTIONS, Compiled, instructions
 from tfbridge.native.ort import OrtError
+from tfbridge.translators.ops.indexing import scatter_rows
 from tfbridge.translators.ops.reductions import mean_over, sum_over
 
 FLOATS = (np.dtype("float32"), np.dtype("float64"))
@@ -37,7 +38,7 @@ def random_step(b, rng, pool, results):
     """Only steps that round alike in every kernel, so that the two graphs must agree exactly."""
     x = rng.choice(pool[-4:] if rng.random() < 0.7 else pool)
     y = b.cast(rng.choice([each for each in pool if broadcasts(each, x)]), x.dtype)
-    axis, kind = rng.randrange(x.rank), rng.randrange(16)
+    axis, kind = rng.randrange(x.rank), rng.randrange(17)
     if kind < 5:
         return getattr(b, rng.choice(["Add", "Sub", "Mul", "Max", "Min"]))(*rng.sample([x, y], 2))
     if kind < 7:
@@ -57,6 +58,9 @@ def random_step(b, rng, pool, results):
         return b.slice(x, {axis: (1, x.shape[axis], rng.choice([1, 2]))})
     if kind == 14 and isinstance(x.shape[axis], int):
         return rng.choice([b.concat([x, -x], axis), *b.split(b.concat([x + 1, x], axis), [x.shape[axis]] * 2, axis)])
+    if kind == 15 and isinstance(x.shape[axis], int) and x.shape[axis] > 1:
+        cut = rng.randrange(1, x.shape[axis])
+        return b.concat(b.split(x, [cut, x.shape[axis] - cut], axis)[::-1], axis) - y
     merged = [*x.shape[: max(axis - 1, 0)], x.shape[axis] * (x.shape[axis - 1] if axis else 1), *x.shape[axis + 1 :]]
     return b.reshape(
         b.reshape(x, merged) * b.reduce("Sum", b.cast(b.reshape(x, merged) > 0, x.dtype), [-1], True), x.shape
@@ -189,6 +193,43 @@ def test_an_update_reads_and_writes_each_tensor_once():
     fused = Compiled(adam, arrays)
     assert fused.ops == {"Add": 1, "Softmax": 1, "MatMul": 1, "Chain": 1}
     np.testing.assert_array_equal(fused(*arrays), Compiled(adam, arrays, fused=False)(*arrays))
+
+
+def test_a_stencil_is_one_pass():
+    def build(b, x):
+        rolls = [b.concat(b.split(x, [cut, 50 - cut], axis)[::-1], axis) for cut in (1, 49) for axis in (0, 1)]
+        return [sum(rolls, x * -4)]
+
+    x = normal(50, 50)
+    fused = Compiled(build, [x])
+    assert fused.ops == {"Chain": 1}
+    np.testing.assert_array_equal(fused(x), Compiled(build, [x], fused=False)(x))
+
+
+def test_batch_norm_writes_only_its_result():
+    def build(b, x):
+        centred = x - mean_over(b, x, [0])
+        return [b.Relu(centred / b.Sqrt(mean_over(b, centred * centred, [0]) + 1e-3))]
+
+    x = normal(2048, 32)
+    fused = Compiled(build, [x])
+    assert not [
+        each for each in fused.model.proto.graph.value_info if each.type.tensor_type.shape.dim[0].dim_value == 2048
+    ]
+    np.testing.assert_allclose(fused(x)[0], np.maximum((x - x.mean(0)) / np.sqrt(x.var(0) + 1e-3), 0), atol=1e-5)
+
+
+@pytest.mark.parametrize("from_zero", [True, False])
+def test_rows_are_added_whole_and_in_order(from_zero):
+    def build(b, x, rows, updates):
+        return [scatter_rows(b, b.full(x.shape, 0, x.dtype) if from_zero else x, rows, updates, "add")]
+
+    arrays = [normal(300, 21), np.array([3, 0, 3, 299, 3, 7, 0, 3, 3]), normal(CHANGING, 21)]
+    fused, plain = (Compiled(build, arrays, each, CHANGING) for each in (True, False))
+    assert fused.ops["AddRows"] == 1
+    np.testing.assert_array_equal(fused(*arrays), plain(*arrays))
+    with pytest.raises(OrtError, match="out of range"):
+        fused(arrays[0], arrays[1] + 1, arrays[2])
 
 
 def test_a_program_too_large_for_one_kernel_is_cut():

@@ -123,6 +123,19 @@ def test_random_max_pooling_and_its_gradient(seed):
     check(build, reference, [x, grad], {"DirectMaxPool", "DirectMaxPoolGradient"}, 37 if len(x) == 37 else None)
 
 
+def test_average_pooling_in_a_training_step_needs_no_transposes():
+    attrs = {"strides": [1, 2, 2, 1], "padding": "VALID", "data_format": "NHWC"}
+
+    def build(b, x, w):
+        y = translated(b, "Conv2D", x, w, **attrs, dilations=[1] * 4, explicit_paddings=[], use_cudnn_on_gpu=True)
+        return [translated(b, "AvgPool", y, ksize=[1, 2, 2, 1], **attrs)]
+
+    def reference(x, w):
+        return [tf.nn.avg_pool2d(tf.nn.conv2d(x, w, 2, "VALID"), 2, 2, "VALID").numpy()]
+
+    check(build, reference, [whole_numbers(2, 13, 11, 3), whole_numbers(3, 3, 3, 20)], {"DirectConv"})
+
+
 def test_gradients_do_not_depend_on_the_number_of_threads():
     attrs = {"strides": [1] * 4, "padding": "SAME", "dilations": [1] * 4, "data_format": "NHWC"}
     x, grad = np.random.default_rng(0).standard_normal((2, 40, 20, 20, 16), np.float32)

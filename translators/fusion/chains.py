@@ -6,19 +6,17 @@ are grouped differently, and exp, log and tanh differ by a few roundings.
 
 from collections import defaultdict
 
-import numpy as np
-
 from ..builder import Builder
 from ..ir import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import operands
-from ..symbolic import Shape
+from ..symbolic import Shape, same
 from . import grids
 from .formulas import REDUCTIONS, spell
 from .grouping import Group, group_links
 from .links import Link, find_links
 from .program import Code, Program, Term, TooLarge
-from .views import View
+from .views import View, only_number
 
 
 def fuse_chains(graph: Graph) -> None:
@@ -43,7 +41,7 @@ def _pays(group: Group) -> bool:
     if len(group.links) > 1:
         return True
     node = group.links[0].node
-    if node.op in REDUCTIONS or node.op == "Where":
+    if node.op in REDUCTIONS or node.op == "Where" or any(not same(read.period, 0) for read in group.links[0].reads):
         return True
     return node.op != "Concat" and any(x.producer and x.producer.op in ("Expand", "Tile") for x in operands(node))
 
@@ -67,9 +65,10 @@ def _emit(
     terms: dict[Link | None, Term] = {}
 
     def load(link: Link, read: View) -> Term:
-        if (number := _only_number(read.base)) is not None:
+        if (number := only_number(read.base)) is not None:
             return p.constant(number)
-        return p.load(replaced.get(read.base, read.base), read.offset, grids.refine(read.strides, link.grid, grid))
+        strides = grids.refine(read.strides, link.grid, grid)
+        return p.load(read._replace(base=replaced.get(read.base, read.base), strides=strides))
 
     for link in links:
         results = [terms.get(feeder) or load(link, read) for read, feeder in zip(link.reads, link.feeders)]
@@ -81,13 +80,3 @@ def _emit(
             for term, (offset, strides) in zip(results, link.writes):
                 p.store(term, output, offset, grids.refine(strides, link.grid, grid), code)
     return dict(zip([link.result for link in wanted], p.emit(b)))
-
-
-def _only_number(value: Value) -> float | None:
-    """The number that fills a constant of floats or booleans."""
-    array = value.constant
-    if array is None or array.dtype.kind not in "fb":
-        return None
-    first = array.flat[0]
-    alike = array.size == 1 or (first == array.flat[-1] and bool(np.all(array == first)))
-    return float(first) if alike and (first or np.all(np.signbit(array) == np.signbit(first))) else None

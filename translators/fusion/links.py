@@ -85,7 +85,7 @@ def as_link(node: Node, views: Views, earlier: dict[Node, Link]) -> Link | None:
     if not (placed := _place(node, inputs)):
         return None
     shape, writes = placed
-    reads = [views.of(x, shape) for x in inputs]
+    reads = [views.read(x, shape) for x in inputs]
     grid, strides = grids.collapse(shape, [*(read.strides for read in reads), *(write.strides for write in writes)])
     if not grids.is_efficient(grid):
         return None

@@ -1,13 +1,18 @@
 """Undoes forms that suit ORT's own kernels and would cut a chain short."""
 
 from ..builder import Builder
+from ..dtypes import BOOL
 from ..ir import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import long_axes, made_by, operands, reduced_axes
-from ..symbolic import product, same_shape
+from ..symbolic import hint, product, same_shape
 from .formulas import has_formula
-from .links import FLOATS, as_link, left_to_ort
+from .links import FLOATS, as_link, find_links, left_to_ort
 from .views import Views, spread_from
+
+_CHEAP = frozenset(["Abs", "Add", "Cast", "Clip", "Greater", "Less", "Max", "Min", "Mul", "Neg", "Relu", "Sub"])
+_DEEPEST = 3
+_LARGE = 1 << 15  # Smaller tensors stay in the cache.
 
 
 def broadcast_late(graph: Graph) -> None:
@@ -25,6 +30,42 @@ def broadcast_late(graph: Graph) -> None:
 
     if graph.has("Expand", "Tile"):
         graph.rewrite(rule)
+
+
+def recompute_cheap_steps(graph: Graph) -> None:
+    """Give each reader its own copy of a few cheap steps on a tensor that is in memory anyway, such as `x - mean`.
+
+    Copies in one chain are merged again, and the others save writing a tensor.
+    """
+    if not any(hint(node.outputs[0].size) >= _LARGE for node in graph.nodes if node.op in _CHEAP):
+        return
+    b, links = graph.b, find_links(graph)
+
+    def is_stored(x: Value) -> bool:
+        link = links.get(x.producer) if x.producer else None
+        readers = graph.readers(x)
+        if link is None or (x.dtype == BOOL and len(readers) > 1):  # A byte is cheaper to keep than a float to read.
+            return True
+        return not all(reader and reader in links and link in links[reader].feeders for reader in readers)
+
+    depths: dict[Value, int] = {}
+    for node, link in links.items():
+        sources = {read.base for read in link.reads if hint(read.base.size) >= _LARGE}
+        if node.op in _CHEAP and len(sources) == 1 and not is_stored(link.result):
+            (x,) = sources
+            if (depth := 1 if is_stored(x) else depths.get(x, _DEEPEST) + 1) <= _DEEPEST:
+                depths[link.result] = depth
+    cheap = set(depths)
+
+    def copy(node: Node) -> Value:
+        inputs = {x: copy(x.producer) if x and x.producer and x in cheap else x for x in dict.fromkeys(node.inputs)}
+        y, twin = node.outputs[0], Node(node.op, [inputs[x] for x in node.inputs], node.attrs, origin=node.origin)
+        twin.outputs = [b.value(y.dtype, y.shape, producer=twin)]
+        if y in cheap:
+            cheap.add(twin.outputs[0])
+        return twin.outputs[0]
+
+    graph.rewrite(lambda node: copy(node) if node in links and not cheap.isdisjoint(node.inputs) else None)
 
 
 def sum_at_once(graph: Graph) -> None:

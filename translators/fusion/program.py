@@ -14,6 +14,7 @@ from ..dtypes import ONNX_TYPES
 from ..ir import Value
 from ..symbolic import Dim, Shape, Symbolic, product, same
 from .own_nodes import own_node
+from .views import View
 
 _MAX_REGISTERS, _MAX_PORTS = 64, 96
 
@@ -39,6 +40,12 @@ class Port(NamedTuple):
     dtype: np.dtype
     offset: Dim
     strides: Shape
+    period: Dim = 0
+    shift: Dim = 0
+
+    @property
+    def sizes(self) -> Shape:
+        return self.offset, self.period, self.shift, *self.strides
 
 
 @dataclass(eq=False)
@@ -64,11 +71,14 @@ class Program:
     def constant(self, number: float) -> Term:
         return self._terms.setdefault(float(number).hex(), Term(Code.CONSTANT, number=float(number)))
 
-    def load(self, tensor: Value, offset: Dim, strides: Shape) -> Term:
-        port = self._port(self._inputs.setdefault(tensor, len(self._inputs)), tensor.dtype, offset, strides)
+    def load(self, view: View) -> Term:
+        index = self._inputs.setdefault(view.base, len(self._inputs))
+        port = self._port(index, view.base.dtype, view.offset, view.strides)._replace(
+            period=view.period, shift=view.shift
+        )
         code = Code.LOAD_REPEATED if same(port.strides[-2], 0) else Code.LOAD
-        sizes = [size.label if isinstance(size, Symbolic) else size for size in (offset, *strides)]
-        return self._terms.setdefault((tensor, *sizes), Term(code, port=port))
+        sizes = [size.label if isinstance(size, Symbolic) else size for size in port.sizes]
+        return self._terms.setdefault((view.base, *sizes), Term(code, port=port))
 
     def step(self, code: Code, *operands: Term | float) -> Term:
         terms = tuple(each if isinstance(each, Term) else self.constant(each) for each in operands)
@@ -111,7 +121,7 @@ class Program:
             self._outputs,
             grid=[ONNX_TYPES[self._dtype], *self._grid],
             shapes=[item for shape, _ in self._outputs for item in (len(shape), *shape)],
-            ports=[item for p in ports for item in (p.tensor, ONNX_TYPES[p.dtype], p.offset, *p.strides)],
+            ports=[item for p in ports for item in (p.tensor, ONNX_TYPES[p.dtype], *p.sizes)],
             steps=steps,
         )
 

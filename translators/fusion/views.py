@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ..ir import Node, Value
-from ..rewrites.matching import long_axes, operands
+from ..rewrites.matching import long_axes, made_by, operands
 from ..symbolic import Dim, Shape, Symbolic, product, same, same_shape
 
 
@@ -15,6 +17,9 @@ class View(NamedTuple):
     offset: Dim
     strides: tuple[Dim, ...]
     whole: bool  # It is all of `base`, once and in order.
+    #: For a roll: within each run of `period` elements, the reading starts `shift` in and wraps round.
+    period: Dim = 0
+    shift: Dim = 0
 
 
 def dense_strides(shape: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -24,6 +29,16 @@ def dense_strides(shape: Sequence[Dim]) -> tuple[Dim, ...]:
 def has_known_shape(value: Value) -> bool:
     """It has elements, and their number does not depend on the data."""
     return not value.empty and not any(isinstance(size, Symbolic) and size.hint is None for size in value.shape)
+
+
+def only_number(value: Value) -> float | None:
+    """The number that fills a constant of floats or booleans."""
+    array = value.constant
+    if array is None or array.dtype.kind not in "fb":
+        return None
+    first = array.flat[0]
+    alike = array.size == 1 or (first == array.flat[-1] and bool(np.all(array == first)))
+    return float(first) if alike and (first or np.all(np.signbit(array) == np.signbit(first))) else None
 
 
 def spread_from(node: Node | None) -> Value | None:
@@ -54,6 +69,18 @@ class Views:
             strides = dense_strides([1 if repeated else size for repeated, size in zip(repeats, shape)])
         strides = tuple(0 if repeated else stride for repeated, stride in zip(repeats, strides))
         return View(view.base, view.offset, strides, view.whole and not any(repeats))
+
+    def read(self, value: Value, shape: Shape) -> View:
+        """As `of`, and also through a roll, which no other view can be laid over."""
+        parts, view = made_by(value, "Concat"), self.of(value, shape)
+        split = parts[0].producer if len(parts) == 2 else None
+        if not view.whole or split is None or split.op != "Split" or split.outputs != parts[::-1]:
+            return view
+        x, axis = operands(split)[0], split.attrs.get("axis", 0)
+        if not same_shape(x.shape, value.shape) or not (source := self.of(x, shape)).whole:
+            return view
+        inner = product(x.shape[axis:][1:])
+        return source._replace(whole=False, period=x.shape[axis] * inner, shift=parts[1].shape[axis] * inner)
 
     def _add(self, node: Node) -> None:
         x, *settings = operands(node)

@@ -1,9 +1,10 @@
-"""Runs the convolutions and max pooling of a training step channels last, in kernels of our own.
+"""Runs the convolutions and pooling of a training step channels last, in kernels of our own.
 
 ORT is fast only with constant filters and channels first, and has no gradients. These kernels need no transposes. They
 add the same products in another order, and multiply padding as zeros, as ORT's do.
 """
 
+import math
 from collections.abc import Sequence
 
 from ..builder import Builder
@@ -26,6 +27,7 @@ def keep_channels_last(graph: Graph) -> None:
     """This comes before the other rewrites, which would lose the labels of gradients."""
     b, fixed, present = graph.b, fixed_nodes(graph), set(graph.nodes)
     replaced: dict[Value, Value] = {}
+    blocked: set[Value] = set()  # Images that come from a convolution of ORT's. It had better pool them too.
 
     def current(x: Value) -> Value:
         """A label's operand, now. The graph may have gone round a transpose or reshape of it."""
@@ -52,11 +54,18 @@ def keep_channels_last(graph: Graph) -> None:
             return b.transpose(x, node.attrs["perm"]) if x.producer and x.producer.op == "Transpose" else None
         if node.op in ("Conv", "ConvTranspose") and changes(operands(node)[1]):
             return _convolution(b, node)
-        return _max_pool(b, node) if node.op == "MaxPool" and len(node.outputs) == 1 and trains else None
+        if not blocked.isdisjoint(node.inputs):
+            return None
+        if node.op == "AveragePool":
+            return _average_pool(b, node)
+        return _max_pool(b, node) if node.op == "MaxPool" and len(node.outputs) == 1 else None
 
     def rule(node: Node) -> Value | None:
-        if (result := choose(node)) is not None:
-            replaced[node.outputs[0]] = result
+        y, result = node.outputs[0], choose(node)
+        if result is not None:
+            replaced[y] = result
+        if y.rank == 4 and (not blocked.isdisjoint(node.inputs) if "Conv" not in node.op else result is None):
+            blocked.add(y if result is None else result)
         return result
 
     trains = any(
@@ -82,6 +91,15 @@ def _max_pool(b: Builder, node: Node) -> Value:
     x, y = channels_last(b, operands(node)[0]), node.outputs[0]
     shape, steps = (y.shape[0], *y.shape[2:], y.shape[1]), _steps(node, node.attrs["kernel_shape"])
     return channels_first(b, _direct(b, "DirectMaxPool", [x], shape, x.shape, shape, steps, True))
+
+
+def _average_pool(b: Builder, node: Node) -> Value | None:
+    if any(node.attrs.get("pads", ())):
+        return None
+    x, y, kernel = channels_last(b, operands(node)[0]), node.outputs[0], node.attrs["kernel_shape"]
+    shape = (y.shape[0], *y.shape[2:], y.shape[1])
+    inputs = [x, b.full([*kernel, 1, shape[3]], 1 / math.prod(kernel), FLOAT32), _no_bias(b, shape[3])]
+    return channels_first(b, _direct(b, "DirectConv", inputs, shape, x.shape, shape, _steps(node, kernel), True))
 
 
 def _gradient(b: Builder, label: Source, x: Value, grad: Value) -> Value | None:

@@ -15,7 +15,7 @@ constexpr int64_t kShortReduction = 128;  // Up to this many blocks are added up
 int64_t Reach(const Plan& plan, const Port& port) {
   int64_t last = port.offset;
   for (int axis = 0; axis < plan.rank; ++axis) last += (plan.sizes[axis] - 1) * port.strides[axis];
-  return last + 1;
+  return port.period ? RoundUp(last + 1, port.period) : last + 1;
 }
 
 int64_t BlockSize(const Plan& plan, int axis) {
@@ -42,7 +42,7 @@ class Chain : public Kernel {
       Port& port = layout_.plan.ports.emplace_back();
       port.tensor = ports.NextBelow(kMaxPorts);
       port.type = static_cast<Type>(ports.NextBelow(kDouble + 1));
-      port.offset = symbols_.NextSize(ports);
+      for (int64_t* size : {&port.offset, &port.period, &port.shift}) *size = symbols_.NextSize(ports);
       for (int axis = 0; axis < rank; ++axis) port.strides[axis] = symbols_.NextSize(ports);
     }
     Require(layout_.plan.ports.size() <= kMaxPorts, "a chain has too many ports");
@@ -57,7 +57,7 @@ class Chain : public Kernel {
     std::for_each_n(layout.plan.sizes, layout.plan.rank, resolve);
     for (auto& shape : layout.shapes) std::for_each(shape.begin(), shape.end(), resolve);
     for (Port& port : layout.plan.ports) {
-      resolve(port.offset);
+      for (int64_t* size : {&port.offset, &port.period, &port.shift}) resolve(*size);
       std::for_each_n(port.strides, layout.plan.rank, resolve);
     }
     Arrange(layout);

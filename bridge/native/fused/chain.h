@@ -24,6 +24,7 @@ struct Port {
   int tensor;
   Type type;
   int64_t offset;
+  int64_t period, shift;  // Of a rolled input, which is otherwise dense. See View in translators/fusion/views.py.
   int64_t strides[kMaxRank];
 };
 

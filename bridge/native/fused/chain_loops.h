@@ -82,7 +82,7 @@ class ChainTask {
       if (target.loaded_from == offset && target.loaded_count >= count_) return;
       target.loaded_from = offset, target.loaded_count = count_;
     }
-    if (port.type == kType && IsDense(port) && offset + RoundUp(count_, kWidth) <= memory.count) {
+    if (port.type == kType && !port.period && IsDense(port) && offset + RoundUp(count_, kWidth) <= memory.count) {
       target.elements = reinterpret_cast<const T*>(memory.elements) + offset, target.stride = kWidth;
       if (step.code == kLoad) ahead_[wanted_++] = target.elements;
       return;
@@ -102,18 +102,32 @@ class ChainTask {
     if (!across && (!down || plan_.rows == 1)) return Fill(step.result, *from);
     T* to = buffers_[step.result];
     registers_[step.result].elements = to, registers_[step.result].stride = kWidth;
-    const int64_t rows = IsDense(port) ? 1 : rows_, columns = IsDense(port) ? count_ : columns_;
-    for (int64_t row = 0; row < rows; ++row, from += down, to += columns) {
-      int64_t i = 0;
-      if (!across) {
-        for (const V value = Splat<T>(*from); i < columns; i += kWidth) Store(to + i, value);
-      } else if (across == 1) {
-        constexpr int kCount = std::min(kWidth, kLanes<S>);
-        for (; i + kCount <= columns; i += kCount) Store(to + i, Convert<T>(Load<Vector<S, kCount * sizeof(S)>>(from + i)));
+    if (port.period) {
+      int64_t at = Offset(port) % port.period;
+      const S* run = from - at;
+      for (int64_t done = 0, count; done < count_; done += count) {
+        const int64_t source = (at + port.shift) % port.period;
+        count = std::min(count_ - done, port.period - std::max(at, source));
+        CopyRow(run + source, 1, count, to + done);
+        if ((at += count) == port.period) at = 0, run += port.period;
       }
-      for (; i < columns; ++i) to[i] = from[i * across];
+    } else {
+      const int64_t rows = IsDense(port) ? 1 : rows_, columns = IsDense(port) ? count_ : columns_;
+      for (int64_t row = 0; row < rows; ++row) CopyRow(from + row * down, across, columns, to + row * columns);
     }
-    Store(to, Splat<T>(1));  // Whatever lay past the end might be slow to compute with.
+    Store(to + count_, Splat<T>(1));  // Whatever lay past the end might be slow to compute with.
+  }
+
+  template <typename S>
+  static TFBRIDGE_INLINE void CopyRow(const S* from, int64_t stride, int64_t count, T* to) {
+    constexpr int kCount = std::min(kWidth, kLanes<S>);
+    int64_t i = 0;
+    if (!stride) {
+      for (const V value = Splat<T>(*from); i < count; i += kWidth) Store(to + i, value);
+    } else if (stride == 1) {
+      for (; i + kCount <= count; i += kCount) Store(to + i, Convert<T>(Load<Vector<S, kCount * sizeof(S)>>(from + i)));
+    }
+    for (; i < count; ++i) to[i] = from[i * stride];
   }
 
   // Compilers convert bytes one at a time unless they are led through each width between.
@@ -211,25 +225,6 @@ class ChainTask {
 
   // Reducing
 
-  template <Code kCode, typename X>
-  static TFBRIDGE_INLINE X Join(X x, X y) {
-    if constexpr (kCode == kTotal) return x + y;
-    else return kCode == kGreatest ? Greater(x, y) : Lesser(x, y);
-  }
-
-  template <Code kCode, int kBytes>
-  static TFBRIDGE_INLINE T JoinLanes(Vector<T, kBytes> x) {
-    if constexpr (kBytes == 2 * sizeof(T)) {
-      return Join<kCode, T>(x[0], x[1]);
-    } else {
-      const union {
-        Vector<T, kBytes> whole;
-        Vector<T, kBytes / 2> halves[2];
-      } parts{x};
-      return JoinLanes<kCode, kBytes / 2>(Join<kCode>(parts.halves[0], parts.halves[1]));
-    }
-  }
-
   // Joins `count` items, `stride` elements apart, in two runs that the processor can overlap.
   template <Code kCode, typename X>
   static TFBRIDGE_INLINE X JoinAll(const T* from, int64_t count, int64_t stride) {
@@ -249,7 +244,7 @@ class ChainTask {
   static TFBRIDGE_INLINE T JoinRow(const T* from, int64_t count) {
     const int64_t vectors = count / kWidth, rest = count % kWidth;
     if (!vectors) return JoinAll<kCode, T>(from, rest, 1);
-    const T most = JoinLanes<kCode, kVectorBytes>(JoinAll<kCode, V>(from, vectors, kWidth));
+    const T most = JoinLanes<kCode, T, kVectorBytes>(JoinAll<kCode, V>(from, vectors, kWidth));
     return rest ? Join<kCode>(most, JoinAll<kCode, T>(from + count - rest, rest, 1)) : most;
   }
 

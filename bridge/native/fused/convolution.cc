@@ -37,6 +37,8 @@ struct Pass {
 
   int64_t inputs() const { return backward ? window.filters : window.channels; }
   int64_t outputs() const { return backward ? window.channels : window.filters; }
+  int64_t input_stride() const { return backward ? 1 : window.filters; }  // In the matrix of a tap.
+  int64_t output_stride() const { return backward ? window.filters : 1; }
   float* Result(const Band& band) const { return result + band.image * image_stride + band.row * row_stride; }
 
   // The filter's matrix or vector for each tap of the sweeps.
@@ -50,35 +52,52 @@ struct Pass {
   }
 };
 
-void RunDepthwise(const Call& call, const Pass& pass) {
-  const int64_t channels = pass.inputs();
-  const Bands bands(pass.source, pass.window.batch, channels, pass.down, pass.across);
+// For the passes whose whole filter is small: each band is one product.
+template <typename Multiply>
+void RunUnpacked(const Call& call, const Pass& pass, const std::vector<float>& filter, Multiply multiply) {
+  const Bands bands(pass.source, pass.window.batch, pass.inputs(), pass.down, pass.across);
   const auto windows = bands.Windows(), taps = bands.Taps();
   const auto places = bands.Places(pass.image_stride, pass.row_stride, pass.column_stride);
-  std::vector<float> filter;
-  for (const float* each : pass.Filters()) filter.insert(filter.end(), each, each + channels);
   call.InParallel(bands.count(), [&](int64_t index) {
     const Band band = bands[index];
     const Scratch scratch(bands.scratch_size());
-    ChosenInstructions().multiply_channels({{bands.Read(band, scratch.get()), filter.data(), pass.bias, pass.Result(band),
-                                             windows.data(), places.data(), taps.data(), bands.pixels(band), channels,
-                                             static_cast<int64_t>(taps.size())}});
+    multiply({bands.Read(band, scratch.get()), filter.data(), pass.bias, pass.Result(band), windows.data(),
+                      places.data(), taps.data(), bands.pixels(band), pass.outputs(), static_cast<int64_t>(taps.size()),
+                      pass.inputs()});
   });
 }
 
+void RunDepthwise(const Call& call, const Pass& pass) {
+  std::vector<float> filter;
+  for (const float* each : pass.Filters()) filter.insert(filter.end(), each, each + pass.inputs());
+  RunUnpacked(call, pass, filter, ChosenInstructions().multiply_channels);
+}
+
+void RunNarrow(const Call& call, const Pass& pass) {
+  std::vector<float> filter;
+  for (int64_t output = 0; output < pass.outputs(); ++output) {
+    for (const float* each : pass.Filters()) {
+      for (int64_t input = 0; input < pass.inputs(); ++input) {
+        filter.push_back(each[input * pass.input_stride() + output * pass.output_stride()]);
+      }
+    }
+  }
+  RunUnpacked(call, pass, filter, ChosenInstructions().multiply_narrow);
+}
+
 void Run(const Call& call, const Pass& pass) {
+  const int64_t inputs = pass.inputs(), lanes = ChosenInstructions().lanes;
   if (pass.window.depthwise) return RunDepthwise(call, pass);
-  const int64_t inputs = pass.inputs();
+  if (2 * pass.outputs() < lanes && inputs % lanes == 0) return RunNarrow(call, pass);
   const Panels panels{pass.outputs()};
   const auto filters = pass.Filters();
   const int64_t depth = filters.size() * inputs;
   const Scratch packed(panels.count * panels.width * depth);
   const auto panel_of = [&](int64_t panel) { return packed.get() + panel * panels.width * depth; };
   call.InParallel(panels.count, [&](int64_t panel) {
-    const int64_t line = pass.window.filters, row_stride = pass.backward ? 1 : line, column_stride = line / row_stride;
     for (size_t tap = 0; tap < filters.size(); ++tap) {
       float* to = panel_of(panel) + tap * inputs * panels.Stride(panel);
-      panels.Pack(panel, filters[tap], inputs, row_stride, column_stride, to);
+      panels.Pack(panel, filters[tap], inputs, pass.input_stride(), pass.output_stride(), to);
     }
   });
 
@@ -175,7 +194,7 @@ struct FilterGradient : WindowKernel {
         Product p{bands.Read(band, scratch.get()), right, nullptr, sums, &sources[first], &places[first],
                   segments.data(), count, w.filters, pixels};
         if (w.depthwise) {
-          ChosenInstructions().multiply_channels({p});
+          ChosenInstructions().multiply_channels(p);
           continue;
         }
         p.segment_count = pixels / across.count, p.run = across.count, p.a_step = across.step * w.channels;

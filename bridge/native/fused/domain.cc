@@ -59,6 +59,7 @@ struct Op {
 
 const Op kOps[] = {
     {"Chain", NewChain},
+    {"AddRows", NewAddRows},
     {"DirectConv", NewConv},
     {"DirectConvInputGradient", NewInputGradient},
     {"DirectConvFilterGradient", NewFilterGradient},

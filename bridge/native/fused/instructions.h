@@ -18,7 +18,8 @@ struct Instructions {
   void (*float_chain)(const ChainRun& run, int64_t task);
   void (*double_chain)(const ChainRun& run, int64_t task);
   void (*multiply)(const Product&);
-  void (*multiply_channels)(const ChannelProduct&);
+  void (*multiply_narrow)(const Product&);
+  void (*multiply_channels)(const Product&);
   void (*pool_maxima)(Pooling);
   void (*pack)(const float* from, int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride, float* to);
   void (*add)(const float* from, int64_t count, float* to);

@@ -5,6 +5,6 @@
 #include "window_loops.h"
 
 constexpr Instructions Named(const char* name) {
-  return {name, kFloats, kPanelVectors * kFloats, ChainTask<float>::Run, ChainTask<double>::Run, Multiply<>,
+  return {name, kFloats, kPanelVectors * kFloats, ChainTask<float>::Run, ChainTask<double>::Run, Multiply<>, MultiplyNarrow,
           MultiplyChannels, PoolMaxima, Pack, Add};
 }

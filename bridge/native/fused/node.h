@@ -143,6 +143,6 @@ struct Kernel {
 };
 
 using KernelMaker = std::unique_ptr<Kernel>(const OrtKernelInfo*);
-KernelMaker NewChain, NewConv, NewInputGradient, NewFilterGradient, NewMaxPool, NewMaxPoolGradient;
+KernelMaker NewChain, NewConv, NewInputGradient, NewFilterGradient, NewMaxPool, NewMaxPoolGradient, NewAddRows;
 
 }  // namespace fused

@@ -42,6 +42,26 @@ TFBRIDGE_INLINE V Lesser(V x, V y) {
   return x == x ? smaller : x;
 }
 
+// One step of a reduction.
+template <Code kCode, typename X>
+TFBRIDGE_INLINE X Join(X x, X y) {
+  if constexpr (kCode == kTotal) return x + y;
+  else return kCode == kGreatest ? Greater(x, y) : Lesser(x, y);
+}
+
+template <Code kCode, typename T, int kBytes>
+TFBRIDGE_INLINE T JoinLanes(Vector<T, kBytes> x) {
+  if constexpr (kBytes == 2 * sizeof(T)) {
+    return Join<kCode, T>(x[0], x[1]);
+  } else {
+    const union {
+      Vector<T, kBytes> whole;
+      Vector<T, kBytes / 2> halves[2];
+    } parts{x};
+    return JoinLanes<kCode, T, kBytes / 2>(Join<kCode>(parts.halves[0], parts.halves[1]));
+  }
+}
+
 template <typename T>
 struct Math {
   using V = Vector<T>;

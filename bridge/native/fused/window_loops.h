@@ -63,6 +63,27 @@ void Multiply(const Product& p) {
   if (row < p.rows) MultiplyTile<kRows / 2, kVectors>(p, row);
 }
 
+// For so few columns that most of a vector would go unused. `b` is transposed, and `run` is a number of whole vectors.
+void MultiplyNarrow(const Product& p) {
+  constexpr int kRows = 8;
+  for (int64_t first = 0; first < p.rows; first += kRows) {
+    const float *rows[kRows], *b = p.b;
+    for (int i = 0; i < kRows; ++i) rows[i] = p.a + p.a_rows[std::min(first + i, p.rows - 1)];
+    for (int64_t column = 0; column < p.columns; ++column) {
+      Floats sums[kRows] = {};
+      for (int64_t segment = 0; segment < p.segment_count; ++segment) {
+        for (int64_t at = p.segments[segment], end = at + p.run; at < end; at += kFloats, b += kFloats) {
+          TFBRIDGE_UNROLLED for (int i = 0; i < kRows; ++i) sums[i] += Load<Floats>(rows[i] + at) * Load<Floats>(b);
+        }
+      }
+      TFBRIDGE_UNROLLED for (int i = 0; i < kRows; ++i) {
+        if (first + i >= p.rows) break;
+        p.c[p.c_rows[first + i] + column] = p.start[column] + JoinLanes<kTotal, float, kVectorBytes>(sums[i]);
+      }
+    }
+  }
+}
+
 // Calls `Loop::At<X>(channel, ...)` for all channels, with X a whole vector, a short one, or one number.
 template <typename Loop, typename... Arguments>
 TFBRIDGE_INLINE void OverChannels(int64_t channels, const Arguments&... arguments) {
@@ -76,7 +97,7 @@ struct ChannelTile {
   static constexpr int kRows = 8;
 
   template <typename X>
-  static TFBRIDGE_INLINE void At(int64_t channel, const ChannelProduct& p, const float* const* rows, int64_t first) {
+  static TFBRIDGE_INLINE void At(int64_t channel, const Product& p, const float* const* rows, int64_t first) {
     X sums[kRows] = {};
     for (int64_t segment = 0; segment < p.segment_count; ++segment) {
       const X right = Load<X>(p.b + segment * p.columns + channel);
@@ -91,7 +112,9 @@ struct ChannelTile {
   }
 };
 
-void MultiplyChannels(const ChannelProduct& p) {
+// The product for each channel alone, with `b` unpadded:
+//   c[c_rows[i] + j] = start[j] + sum over s of a[a_rows[i] + segments[s] + j] * b[s][j]
+void MultiplyChannels(const Product& p) {
   for (int64_t first = 0; first < p.rows; first += ChannelTile::kRows) {
     const float* rows[ChannelTile::kRows];
     for (int i = 0; i < ChannelTile::kRows; ++i) rows[i] = p.a + p.a_rows[std::min(first + i, p.rows - 1)];

@@ -67,10 +67,6 @@ struct Product {
   int64_t rows, columns, segment_count, run, a_step;
 };
 
-// The same for each channel alone, with `b` unpadded:
-//   c[c_rows[i] + j] = start[j] + sum over s of a[a_rows[i] + segments[s] + j] * b[s][j]
-struct ChannelProduct : Product {};
-
 // `gradient` is null for the pooling itself. The pointers are to one image.
 struct Pooling {
   const Window& window;
