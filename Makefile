@@ -12,7 +12,7 @@ demo: .venv/core
 # Grappler's output differs with oneDNN on and off, so the translators meet both.
 test: .venv/dev
 	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/pytest -q -n 2 -m "not hypothesis" -k "not onednn" \
-		tests/ops tests/rewrites tests/programs tests/test_loops.py
+		tests/ops tests/rewrites tests/programs tests/loops
 	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/pytest -q -n 2
 
 # mypy needs the three source folders laid out as they install.

@@ -17,6 +17,8 @@ from .contraction import Contraction
 from .graph import CLUSTER, MARK, Index, plain_op
 from .regions import Regions
 
+_MOST_LIFTS = 6
+
 
 def cluster(graph: GraphDef, context: Context) -> GraphDef:
     """Give each marked node the number of its cluster."""
@@ -29,7 +31,7 @@ def cluster(graph: GraphDef, context: Context) -> GraphDef:
     edges = [(a, b) for b in keys for a in index.dependencies.pred[b] if a in keys and keys[a] == keys[b]]
 
     # Most edges are settled at once, by layer. The few between layers need a search for cycles.
-    layer = _layers(constraints, keys)
+    layer = _layers_with(context.list_groups, constraints, keys)
     seeds = nx.utils.UnionFind()
     for a, b in edges:
         if layer[a] == layer[b]:
@@ -77,10 +79,24 @@ def _separate(constraints: nx.DiGraph, index: Index, marked: dict[str, Hashable]
             constraints.add_edges_from((source, ("known", name)) for source in sources)
 
 
-def _layers(constraints: nx.DiGraph, keys: dict[str, Hashable]) -> dict[Hashable, int]:
+def _layers_with(groups: list[list[str]], constraints: nx.DiGraph, keys: dict[str, Hashable]) -> dict[Hashable, int]:
+    """Layers in which the nodes of each group, which hand lists to each other, are level wherever they can be."""
+    lowest: dict[Hashable, int] = {}
+    for _ in range(_MOST_LIFTS):
+        layer = _layers(constraints, keys, lowest)
+        uneven = [group for group in groups if len({layer[name] for name in group}) > 1]
+        if not uneven:
+            return layer
+        for group in uneven:
+            lowest.update(dict.fromkeys(group, max(layer[name] for name in group)))
+    return _layers_with([group for group in groups if group is not uneven[0]], constraints, keys)
+
+
+def _layers(constraints: nx.DiGraph, keys: dict[str, Hashable], lowest: dict[Hashable, int]) -> dict[Hashable, int]:
     """A path that leaves marked nodes of one region ends in a higher layer, so a layer can merge freely."""
     layer: dict[Hashable, int] = {}
     for node in nx.topological_sort(constraints):
         key = keys.get(node)
-        layer[node] = max((layer[s] + (s in keys and keys[s] != key) for s in constraints.pred[node]), default=0)
+        after = [layer[s] + (s in keys and keys[s] != key) for s in constraints.pred[node]]
+        layer[node] = max([lowest.get(node, 0), *after])
     return layer

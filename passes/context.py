@@ -17,6 +17,9 @@ class Options:
     prune_by_cost: bool = False
     onednn: bool = False  # Whether TensorFlow's own kernels are oneDNN's.
     strict: bool = False  # A translator's bug raises, instead of leaving its node in TensorFlow.
+    cancellable: bool = False  # TensorFlow may cancel a run, which a kernel cannot notice.
+    lowers_precision: bool = False  # The setting `precision` is not exact.
+    whole_loops: bool = True  # Otherwise only recurrent layers become one node.
     settings_id: int = 0  # Handed on to the kernels.
 
 
@@ -43,12 +46,13 @@ class Cluster:
 
 @dataclass(frozen=True)
 class Loop:
-    """A loop that has become one node."""
+    """A loop or a branch that has become one node."""
 
     nodes: dict[str, NodeDef]  # As they were.
     makers: list[str]  # Those of them that make its lists, which other loops may share.
     added: list[str]  # The nodes that took their place.
     computing: dict[str, str] = field(default_factory=dict)  # What it counts as, name to op.
+    repeats: bool = True  # False for a branch with no loop in it.
 
 
 @dataclass
@@ -62,6 +66,8 @@ class Context:
     faults: list[str] = field(default_factory=list)  # Our own bugs, which cost a node its place.
     clusters: list[Cluster] = field(default_factory=list)
     loops: dict[str, Loop] = field(default_factory=dict)
+    list_groups: list[list[str]] = field(default_factory=list)  # Nodes that hand lists to each other.
+    control_flow: dict[str, str] = field(default_factory=dict)  # Why each Switch, Merge and the like stays.
     aliases: dict[str, list[Port]] = field(default_factory=dict)  # For a new node's outputs, old ones of their shapes.
 
     _index: Index | None = None
@@ -83,5 +89,5 @@ class Context:
 
     def shape(self, port: Port) -> PartialShape:
         port = self.aliases[port[0]][port[1]] if port[0] in self.aliases else port
-        shapes = self.shapes(port[0])
+        shapes = self.shapes(port[0]) if port[0] else []
         return shapes[port[1]] if port[1] < len(shapes) else None

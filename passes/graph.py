@@ -110,6 +110,15 @@ class Index:
         return readers
 
     @cached_property
+    def users(self) -> dict[str, list[str]]:
+        """For each node, those that take one of its outputs or wait for it."""
+        users: dict[str, list[str]] = {name: [] for name in self.nodes}
+        for name in self.nodes:
+            for source in self.sources(name):
+                users[source].append(name)
+        return users
+
+    @cached_property
     def dependencies(self) -> nx.DiGraph:
         """Data and control edges, less the back edges of loops. Readers of an embedded constant take over its edges."""
         graph = nx.DiGraph()

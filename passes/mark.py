@@ -43,12 +43,15 @@ class _Judge:
     def __init__(self, index: Index, context: Context) -> None:
         self._index, self._context, self._options = index, context, context.options
         self._variables = Variables(index)
+        self._on_lists = {name for group in context.list_groups for name in group}
         self._operands: dict[Port, probe.Operand] = {}
         self._verdicts: dict[tuple[Any, ...], str | None] = {}
 
     def objection(self, node: NodeDef) -> str | None:
         index = self._index
         if node.name in self._context.loops:  # It has been judged already, with sizes that fit each other.
+            return None
+        if node.name in self._on_lists:
             return None
         if compiled_by_xla(node):
             return XLA_REASON
@@ -57,7 +60,7 @@ class _Judge:
         if not self._options.disabled_ops.isdisjoint(ops_within(node)):
             return "is disabled by the disabled_ops setting"
         if plain_op(node) in _CONTROL_FLOW:
-            return "is control flow"
+            return self._context.control_flow.get(node.name, "is control flow")
         if node.op in ASSIGNMENTS:
             return _type_objection(node)
         if node.name in index.feedable and not computes(node):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from ..translators.nodes import Port
 from .graph import Index, plain_op
 
 #: Ops that may wait for another op of the same run, along no edge.
@@ -12,7 +13,7 @@ _MAY_BLOCK = re.compile(
 )
 
 
-class _Condition(NamedTuple):
+class Condition(NamedTuple):
     """Something that must hold for a tensor to be live: a branch taken, or a frame entered."""
 
     depth: int  # How many loops it lies in.
@@ -26,7 +27,8 @@ class Regions:
     def __init__(self, index: Index) -> None:
         self._index = index
         self.frames: dict[str, tuple[str, ...]] = {}  # The loops that each node's outputs lie in, outermost first.
-        self._live: dict[str, frozenset[_Condition]] = {}
+        self._live: dict[str, frozenset[Condition]] = {}
+        self._ways: dict[Hashable, int] = {}  # For the subject of each Switch, how many branches it has.
         self._follow_control_flow()
         self._wanted_by = self._find_fetches()
         self._waits_for = self._find_waits()
@@ -34,31 +36,61 @@ class Regions:
     def key(self, name: str) -> Hashable:
         return self._index.nodes[name].device, self._live[name], self._wanted_by.get(name), self._waits_for.get(name)
 
+    def live(self, name: str, position: int | None = None) -> frozenset[Condition]:
+        """What must hold for a node to run, or for one of its outputs to have a value."""
+        if name not in self._live:  # An embedded constant runs when all that it waits for has.
+            self._live[name] = frozenset().union(*map(self.live, self._index.controls[name]))
+        return self._live[name] if position is None else self._on_port(name, position)
+
+    def frame(self, name: str) -> tuple[str, ...]:
+        """`frames`, for embedded constants too."""
+        if name in self.frames:
+            return self.frames[name]
+        return max(map(self.frame, self._index.controls[name]), key=len, default=())
+
+    def choice(self, merge: str) -> tuple[Hashable, list[Port]] | None:
+        """If a Merge joins all the branches of one choice and no more: that choice, and the value from each branch."""
+        ports = self._index.inputs[merge]
+        branches = [self.live(*port) for port in ports]
+        own = [branch - frozenset.intersection(*branches) for branch in branches]
+        if any(len(each) != 1 for each in own):
+            return None
+        conditions = [condition for (condition,) in own]
+        subject, taken = conditions[0].subject, {each.branch: port for each, port in zip(conditions, ports)}
+        if any(each.subject != subject for each in conditions) or not len(taken) == len(ports) == self._ways.get(
+            subject
+        ):
+            return None
+        return subject, [taken[branch] for branch in sorted(taken)]
+
     def _follow_control_flow(self) -> None:
         index = self._index
         for name in index.order[len(index.embedded) :]:
             node, sources = index.nodes[name], list(index.dependencies.pred[name])
             op = plain_op(node)
             frame = max((self.frames[source] for source in sources), key=len, default=())
-            data = [self._on_port(source, at) for source, at in index.inputs[name] if source in self._live]
+            data = [self.live(source, at) for source, at in index.inputs[name] if source in self.frames]
             live = frozenset().union(*data, *(self._live[source] for source in sources))
             if op == "Enter":
                 frame = (*frame, node.attr["frame_name"].s.decode())
-                live |= {_Condition(len(frame), frame, 0)}
+                live |= {Condition(len(frame), frame, 0)}
             elif op == "Exit":
                 live = frozenset(condition for condition in live if condition.depth < len(frame))
                 frame = frame[:-1]
             elif op == "Merge" and not any(plain_op(index.nodes[s]) == "NextIteration" for s, _ in index.inputs[name]):
-                live = self._merged(name, data, len(frame))
+                live = self._merged(name, len(frame))
             elif op in ("_Recv", "_HostRecv", "ControlTrigger"):
-                live |= {_Condition(len(frame), name, 0)}
+                live |= {Condition(len(frame), name, 0)}
             self.frames[name], self._live[name] = frame, live
 
-    def _on_port(self, source: str, position: int) -> frozenset[_Condition]:
+    def _on_port(self, source: str, position: int) -> frozenset[Condition]:
         op = plain_op(self._index.nodes[source])
         if op not in ("Switch", "_SwitchN"):
             return self._live[source]
-        return self._live[source] | {_Condition(len(self.frames[source]), (op, self._predicate(source)), position)}
+        ways = 2 if op == "Switch" else self._index.nodes[source].attr["num_outs"].i
+        subject = op, self._predicate(source), ways
+        self._ways[subject] = ways
+        return self._live[source] | {Condition(len(self.frames[source]), subject, position)}
 
     def _predicate(self, switch: str) -> tuple[str, int]:
         port = self._index.inputs[switch][1]
@@ -66,16 +98,9 @@ class Regions:
             port = self._index.inputs[port[0]][0]
         return port
 
-    def _merged(self, name: str, branches: list[frozenset[_Condition]], depth: int) -> frozenset[_Condition]:
-        if len(branches) == len(self._index.inputs[name]):
-            common = frozenset.intersection(*branches)
-            rest = [branch - common for branch in branches]
-            if len(rest) == 2 and all(len(each) == 1 for each in rest):
-                (left,), (right,) = rest
-                if left.subject == right.subject and isinstance(left.subject, tuple) and left.subject[0] == "Switch":
-                    return common
-            return common | {_Condition(depth, name, 0)}
-        return frozenset([_Condition(depth, name, 0)])
+    def _merged(self, name: str, depth: int) -> frozenset[Condition]:
+        common = frozenset.intersection(*(self.live(*port) for port in self._index.inputs[name]))
+        return common if self.choice(name) else common | {Condition(depth, name, 0)}
 
     def _find_fetches(self) -> dict[str, int]:
         """For each node of a Session's graph, the nearest preserved nodes that need it, as bits.

@@ -155,7 +155,7 @@ def test_a_loop_is_drawn_offloaded_or_not(tmp_path):
     x = X.reshape(2, 8, 32)
     lstm(x)
     assert 'label="Loop\\n' in (dump(tmp_path / "folded", lstm, x) / "graph.dot").read_text()
-    loop = lambda x: tf.while_loop(lambda y: tf.reduce_sum(y) < 1e4, lambda y: [tf.abs(y) * 2], [x])  # noqa: E731
+    loop = lambda x: tf.while_loop(lambda y: tf.reduce_sum(y) < 1e4, lambda y: [2 / tf.math.bessel_i0e(y)], [x])  # noqa: E731
     assert "NextIteration" in (dump(tmp_path / "kept", loop, X) / "graph.html").read_text()
 
 

@@ -1,12 +1,17 @@
-"""The node that stands for a whole loop. TensorFlow never sees it: `expanded` turns it back into the loop.
+"""The node that stands for a whole loop or branch. TensorFlow never sees it: `expanded` turns it back.
 
-Its inputs are `operands`, all that the loop takes from outside, and then `counts`, those of them that say how often
-it runs. It carries the loop twice, as subgraphs: `original` is every node, and `step` is one turn as a pure function.
+Its inputs are `operands`, all that it takes from outside, and then `counts`, those of them that are read at compile
+time. It carries its nodes twice, as subgraphs: `original` is every node, for TensorFlow, and the other form is pure.
+
+- A recurrent layer has a `layout`, and a `step` that is one turn.
+- Any other has a `kind`, and `parts` that each take all the operands. Those of a `WHILE` are its condition and its
+  body, which gives the next values of the first operands. Those of a `CASE` are the branches that its first picks from.
 """
 
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +20,8 @@ import tensorflow as tf
 from . import nodes
 from .nodes import LOOP, GraphDef, NodeDef
 from .subgraph import Subgraph
+
+WHILE, CASE = "while", "case"
 
 #: The position of one of `counts`, or None for 0, and a number to add to it.
 Count = tuple[int | None, int]
@@ -62,6 +69,18 @@ def describe(node: NodeDef, layout: Layout, step: Subgraph, original: Subgraph) 
     node.attr["step"].tensor.CopyFrom(tf.make_tensor_proto(content))
 
 
+def describe_parts(node: NodeDef, kind: str, parts: Sequence[Subgraph], original: Subgraph) -> None:
+    node.attr["kind"].s, node.attr["layout"].s = kind.encode(), b""
+    node.attr["parts"].list.s.extend(part.graph.SerializeToString(deterministic=True) for part in parts)
+    node.attr["original"].s = original.graph.SerializeToString(deterministic=True)
+    node.attr["step"].tensor.CopyFrom(tf.make_tensor_proto(np.zeros(0, np.uint8)))
+
+
+def kind_of(node: NodeDef) -> str | None:
+    """None for a recurrent layer, and for any other op."""
+    return node.attr["kind"].s.decode() if node.op == LOOP and "kind" in node.attr else None
+
+
 def expanded(graph: GraphDef) -> GraphDef:
     """A graph that TensorFlow can run: the argument itself, if it has no loop node."""
     if all(node.op != LOOP for node in graph.node):
@@ -82,9 +101,10 @@ def _inlined(loop: NodeDef) -> list[NodeDef]:
     body = list(original.graph.node)
     results = NodeDef(name=loop.name, op="IdentityN", input=[inner(node.name) for node in original.outputs])
     results.attr["T"].list.type.extend(nodes.output_types(loop))
-    results.input.extend(f"^{inner(node.name)}" for node in body if node.op == "Exit")  # Unread parts may raise too.
     for node in body:
         node.input[:] = map(inner, node.input)
+        if node.op == "Enter":  # Two branches may each hold a copy of one loop.
+            node.attr["frame_name"].s = inner(node.attr["frame_name"].s.decode()).encode()
         if node.name in fed:
             node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
             node.input.append(fed[node.name])

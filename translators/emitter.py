@@ -35,6 +35,12 @@ class Emitter:
         self.guards: list[Value] = []
         #: For each size that depends on the data, a value and axis that have it.
         self.measured: dict[Symbolic, tuple[Value, int]] = {}
+        #: For each integer that loops and branches take from the data, by its atom's number, an int64 scalar.
+        self.defined: dict[int, Value] = {}
+        #: The tensors that have been read as such integers, with what they gave.
+        self.read_as_sizes: dict[Value, np.ndarray] = {}
+        #: False once the nodes that compute such integers have been made.
+        self.takes_guessed = True
         self._values: list[Value] = []
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
@@ -49,13 +55,17 @@ class Emitter:
 
     def value(self, dtype: np.dtype, shape: Sequence[Dim], **fields: Any) -> Value:
         """A new value. Whether each size is 0 is settled here, for all calls."""
-        sizes = tuple(int(s) if not isinstance(s, Symbolic) else s if s.hint is None or s != 0 else 0 for s in shape)
+        sizes = tuple(
+            int(s) if not isinstance(s, Symbolic) else s if not self.scope.can_decide(s) or s != 0 else 0 for s in shape
+        )
         self._values.append(Value(cast("Builder", self), np.dtype(dtype), sizes, **fields))
         return self._values[-1]
 
     def const(self, elements: Any, dtype: np.dtype | None = None) -> Value:
         """A known tensor. Its integers may be symbolic; without `dtype`, those are int64."""
         array = np.asarray(elements)
+        if array.dtype == object and not self.takes_guessed and any(map(self.scope.is_guessed, array.flat)):
+            raise Unsupported("needs a size that depends on the data")
         if array.dtype == object and any(isinstance(item, scaled.Scaled) for item in array.flat):
             return self.value(np.dtype(dtype), array.shape, known=array)
         if array.dtype == object and any(isinstance(item, Symbolic) for item in array.flat):
@@ -108,7 +118,7 @@ class Emitter:
             return [self._nothing(value) for value in node.outputs]
         for value in node.outputs:
             for axis, size in enumerate(value.shape):
-                if isinstance(size, Symbolic) and size.hint is None:
+                if isinstance(size, Symbolic) and self.scope.guess(size) is None:
                     self.measured.setdefault(size, (value, axis))
         if self.target.runs(node):
             return node.outputs

@@ -36,6 +36,25 @@ class Node:
     origin: str = ""
     outputs: list[Value] = field(default_factory=list)
 
+    @property
+    def bodies(self) -> list[Body]:
+        """The graphs within a `Loop` or an `If`."""
+        return [item for item in self.attrs.values() if isinstance(item, Body)]
+
+
+@dataclass(eq=False)
+class Body:
+    """The graph within a node. It reads only its `inputs`, its `captures` and known values.
+
+    `captures` stand for the node's last inputs, in order. The two bodies of an `If` share one list of them.
+    """
+
+    inputs: list[Value]
+    captures: list[Value]
+    outputs: list[Value]
+    sizes: dict[int, Value]  # For each atom that this graph computes, an int64 scalar, until nodes use it.
+    turns: int = 1  # An estimate of how often it runs.
+
 
 @dataclass(eq=False, slots=True, repr=False)
 class Value:

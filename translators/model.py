@@ -73,52 +73,85 @@ def weights_path(path: Path) -> Path:
 def write(inputs: Mapping[str, Value], outputs: Mapping[str, Value], name: str = "cluster") -> Model:
     """The model that computes `outputs`. Inputs that it does not need are left out."""
     model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="tfbridge")
-    graph, weights = model.graph, {}
-    graph.name = name
-    names = {value: label for label, value in inputs.items()}
-    used, domains = set(), {""}
-    small: dict[tuple[Any, ...], str] = {}  # Axes, shapes and numbers recur, and ORT is slow to load many.
+    model.graph.name = name
+    writer = _GraphWriter(model.graph, {value: label for label, value in inputs.items()})
+    writer.write(outputs)
+    for label, value in inputs.items():
+        if value in writer.used:
+            _describe(model.graph.input.add(), label, value)
+    for domain in sorted(writer.domains):
+        model.opset_import.add(domain=domain, version=1 if domain else OPSET)
+    return Model(model, writer.weights)
 
-    def declare(array: np.ndarray) -> str:
-        label = f"c{len(names)}"
-        first = small.setdefault((array.dtype, array.shape, array.tobytes()), label) if array.size <= 8 else label
-        if first == label and (weight := _add_initializer(graph, label, array)) is not None:
-            weights[label] = weight
-        return first
 
-    def name_of(value: Value | None) -> str:
+class _GraphWriter:
+    """Writes one graph. Its names start with `prefix`. A body's large constants go to the outermost graph."""
+
+    def __init__(
+        self, graph: onnx.GraphProto, names: dict[Value, str], prefix: str = "", outermost: _GraphWriter | None = None
+    ) -> None:
+        self._graph, self._names, self._prefix, self._outermost = graph, names, prefix, outermost or self
+        self._small: dict[tuple[Any, ...], str] = {}  # Axes, shapes and numbers recur, and ORT is slow to load many.
+        self.used: set[Value] = set()
+        self.domains = {""}
+        self.weights: dict[str, np.ndarray] = {}
+
+    def write(self, outputs: Mapping[str, Value]) -> None:
+        graph, names = self._graph, self._names
+        # An output needs a node of its own: it cannot be an input, a constant or another output.
+        copies = []
+        for label, value in outputs.items():
+            if value.producer is None or value in names:
+                copies.append((label, value))
+            else:
+                names[value] = label
+        for index, node in enumerate(ordered(outputs.values())):
+            for position, value in enumerate(node.outputs):
+                if value not in names:
+                    names[value] = f"{self._prefix}t{index}_{position}"
+                    _describe(graph.value_info.add(), names[value], value)
+            written = self._add_nesting(node, index) if node.bodies else _add_node(graph, node, self.name_of)
+            written.name = f"{node.origin}#{self._prefix}{index}"
+            self._outermost.domains.add(node.domain)
+        for label, value in copies:
+            graph.node.add(op_type="Identity", input=[self.name_of(value)], output=[label])
+        for label, value in outputs.items():
+            _describe(graph.output.add(), label, value)
+
+    def name_of(self, value: Value | None) -> str:
         if value is None:
             return ""
-        if value not in names:
-            assert value.constant is not None
-            names[value] = declare(value.constant)
-        used.add(value)
-        return names[value]
+        if value not in self._names:
+            assert value.constant is not None, f"no node of its graph makes the value {value}"
+            outside = self._outermost is not self and not _is_inline(value.constant)
+            self._names[value] = self._outermost.name_of(value) if outside else self._declare(value.constant)
+        self.used.add(value)
+        return self._names[value]
 
-    # An output needs a node of its own: it cannot be an input, a constant or another output.
-    copies = []
-    for label, value in outputs.items():
-        if value.producer is None or value in names:
-            copies.append((label, value))
-        else:
-            names[value] = label
-    for index, node in enumerate(ordered(outputs.values())):
-        for position, value in enumerate(node.outputs):
-            if value not in names:
-                names[value] = f"t{index}_{position}"
-                _describe(graph.value_info.add(), names[value], value)
-        _add_node(graph, node, name_of).name = f"{node.origin}#{index}"
-        domains.add(node.domain)
-    for label, value in copies:
-        graph.node.add(op_type="Identity", input=[name_of(value)], output=[label])
-    for label, value in inputs.items():
-        if value in used:
-            _describe(graph.input.add(), label, value)
-    for label, value in outputs.items():
-        _describe(graph.output.add(), label, value)
-    for domain in sorted(domains):
-        model.opset_import.add(domain=domain, version=1 if domain else OPSET)
-    return Model(model, weights)
+    def _declare(self, array: np.ndarray) -> str:
+        label = f"{self._prefix}c{len(self._names)}"
+        key = (array.dtype, array.shape, array.tobytes()) if array.size <= 8 else None
+        first = label if key is None else self._small.setdefault(key, label)
+        if first == label and (weight := _add_initializer(self._graph, label, array)) is not None:
+            self.weights[label] = weight
+        return first
+
+    def _add_nesting(self, node: Node, index: int) -> onnx.NodeProto:
+        """ONNX has no captures: a body uses the names of the graphs around it."""
+        own = len(node.inputs) - len(node.bodies[0].captures)
+        captured = list(map(self.name_of, node.inputs[own:]))
+        written = _add_node(self._graph, Node(node.op, node.inputs[:own], {}, outputs=node.outputs), self.name_of)
+        for key, body in node.attrs.items():
+            prefix = f"{self._prefix}{key[0]}{index}_"
+            graph = written.attribute.add(name=key, type=onnx.AttributeProto.GRAPH).g
+            graph.name = f"{prefix}{key}"
+            names = dict(zip(body.captures, captured))
+            for position, value in enumerate(body.inputs):
+                names[value] = f"{prefix}i{position}"
+                _describe(graph.input.add(), names[value], value)
+            outputs = {f"{prefix}o{position}": value for position, value in enumerate(body.outputs)}
+            _GraphWriter(graph, names, prefix, self._outermost).write(outputs)
+        return written
 
 
 def single_node_model(node: Node, shaped: bool = False) -> onnx.ModelProto:
@@ -176,10 +209,14 @@ def _attribute(item: Any) -> Any:
     return int(item) if isinstance(item, (Symbolic, bool)) else item
 
 
+def _is_inline(array: np.ndarray) -> bool:
+    return array.nbytes <= (_INLINE_SIZES_BYTES if array.dtype == np.int64 and array.ndim == 1 else INLINE_BYTES)
+
+
 def _add_initializer(graph: onnx.GraphProto, name: str, array: np.ndarray) -> np.ndarray | None:
     """Declare a constant. Returns its elements if they are to be passed separately."""
     tensor = graph.initializer.add(name=name, data_type=ONNX_TYPES[array.dtype], dims=array.shape)
-    if array.nbytes <= (_INLINE_SIZES_BYTES if array.dtype == np.int64 and array.ndim == 1 else INLINE_BYTES):
+    if _is_inline(array):
         tensor.raw_data = array.tobytes()
         return None
     tensor.data_location = TensorProto.EXTERNAL

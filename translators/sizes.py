@@ -1,9 +1,12 @@
 """Replaces symbolic integers with the ONNX nodes that compute them from the inputs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .control import integers
+from .control.sizes import compute_sizes_within
 from .dtypes import INT64, ONNX_TYPES
 from .evaluator import Evaluator
 from .ir import Node, Value, ordered
@@ -17,8 +20,21 @@ SIZES = "(sizes)"
 _BINARY = {"add": "Add", "mul": "Mul", "min": "Min", "max": "Max"}
 
 
+def compute_sizes_from_data(graph: Graph) -> None:
+    """The integers that loops and branches take from the data come first, so that rewrites see what depends on what."""
+    _compute(graph, lambda value: any(map(graph.b.scope.is_guessed, integers.symbols(value))))
+    graph.b.takes_guessed = False
+    graph.changed()
+
+
 def compute_sizes(graph: Graph) -> None:
+    _compute(graph, lambda value: True)
+
+
+def _compute(graph: Graph, wanted: Callable[[Value], bool]) -> None:
     b = graph.b
+    defined, b.defined = b.defined, {}
+    compute_sizes_within(b, ordered([*graph.outputs.values(), *defined.values()]), wanted)
 
     def emit(op: str, *inputs: Value, shape: tuple[int, ...] = (1,), dtype: np.dtype = INT64, **attrs: Any) -> Value:
         # Not checked against the backend: ORT computes sizes on the host wherever the model runs.
@@ -31,6 +47,8 @@ def compute_sizes(graph: Graph) -> None:
             return b.dims([first])
         if kind == "size":
             return emit("Shape", graph.inputs[input_name(first)], start=second, end=second + 1)
+        if kind == "data" and first in defined:
+            return emit("Reshape", compute(defined[first]), b.dims([1]))
         if kind == "data":
             value, axis = next(found for size, found in b.measured.items() if (first,) in size.terms)
             return emit("Shape", value, start=axis, end=axis + 1)
@@ -54,7 +72,7 @@ def compute_sizes(graph: Graph) -> None:
         return emit("Mul", numerator, b.const([1 / item.denominator], dtype), dtype=dtype)
 
     def compute(value: Value) -> Value:
-        if value.known is None or value.constant is not None:
+        if value.known is None or value.constant is not None or not wanted(value):
             return value
         shape, items = value.known.shape, value.known.ravel().tolist()
         key = (value.dtype, shape, *items)
@@ -69,6 +87,6 @@ def compute_sizes(graph: Graph) -> None:
             computed[key] = result
         return computed[key]
 
-    for node in ordered([*graph.outputs.values(), *(value for value, _ in b.measured.values())]):
+    for node in ordered([*graph.outputs.values(), *defined.values(), *(value for value, _ in b.measured.values())]):
         node.inputs = [None if value is None else compute(value) for value in node.inputs]
     graph.outputs = {name: compute(value) for name, value in graph.outputs.items()}

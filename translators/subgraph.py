@@ -1,7 +1,9 @@
 """A cluster's TensorFlow graph, in the form that both the translator and the fallback session take."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
+
+import tensorflow as tf
 
 from . import nodes
 from .dispatch import static_positions
@@ -10,6 +12,8 @@ from .nodes import GraphDef, NodeDef, Port
 #: Ops whose result follows from their input's shape alone.
 SHAPE_OPS = frozenset(["Shape", "ShapeN", "Size", "Rank"])
 
+_INTEGERS = frozenset([tf.int32.as_datatype_enum, tf.int64.as_datatype_enum])
+
 
 def input_name(index: int) -> str:
     return f"tfbridge_input_{index}"
@@ -17,6 +21,11 @@ def input_name(index: int) -> str:
 
 def output_name(index: int) -> str:
     return f"tfbridge_output_{index}"
+
+
+def _ends_the_trail(node: NodeDef) -> bool:
+    """What comes out of a loop or a list is known, or not, whatever is known of the tensors that went in."""
+    return node.op == nodes.LOOP or node.op.startswith(("TensorList", "Optional"))
 
 
 class Subgraph:
@@ -54,10 +63,18 @@ class Subgraph:
     @cached_property
     def needed_at_compile_time(self) -> frozenset[str]:
         """The nodes and inputs whose values lead to an operand that a translator reads."""
+        return self._leading_to_static(lambda node: True)
+
+    @cached_property
+    def sizes_at_compile_time(self) -> frozenset[str]:
+        """Those of them that lead there by way of integers alone, and so are likely to be sizes and not data."""
+        return self._leading_to_static(lambda node: set(nodes.input_types(node)) <= _INTEGERS)
+
+    def _leading_to_static(self, passes: Callable[[NodeDef], bool]) -> frozenset[str]:
         needed: set[str] = set()
         for node in reversed(self.graph.node):
             inputs = nodes.data_inputs(node)
-            if node.name in needed and node.op not in SHAPE_OPS:
+            if node.name in needed and node.op not in SHAPE_OPS and not _ends_the_trail(node) and passes(node):
                 needed.update(name for name, _ in inputs)
             needed.update(inputs[position][0] for position in static_positions(node))
         return frozenset(needed)

@@ -43,6 +43,11 @@ class Scope:
         self.conditions: dict[tuple[str, Symbolic], str] = {}  # (relation to 0, expression) -> node that asked.
         self.preferences: set[tuple[str, Symbolic]] = set()  # Conditions that only `is_short` has asked for.
         self.node = ""
+        #: While `guessing`, a question about `data` atoms is answered from these values, by the atom's number. The
+        #: answer joins `checks`: expressions that the model itself tests for being at least 0.
+        self.guesses: dict[int, int] = {}
+        self.guessing = False
+        self.checks: list[Symbolic] = []
         self._numbers: dict[tuple[str, Any, Any], int] = {}
 
     def atom(self, kind: str, first: Any, second: Any, hint: int | None, minimum: int | None = None) -> Symbolic:
@@ -61,7 +66,7 @@ class Scope:
         if negated_high is not None and negated_high > 0:
             return relation == "!="
         if size.hint is None:
-            raise Unsupported("needs a size that depends on the data")
+            return self._assume(relation, size)
         holds = bool(RELATIONS[relation](size.hint, 0))
         if not holds:
             relation, size = {"==": ("!=", size), "!=": ("==", size), ">=": (">=", -size - 1)}[relation]
@@ -72,6 +77,44 @@ class Scope:
             self.preferences.add((relation, size))
         self.conditions.setdefault((relation, size), self.node)
         return holds
+
+    def can_decide(self, size: Symbolic) -> bool:
+        return size.hint is not None or (self.guessing and self.guess(size) is not None)
+
+    def is_guessed(self, size: Dim) -> bool:
+        return isinstance(size, Symbolic) and size.hint is None and self.guess(size) is not None
+
+    def guess(self, size: Dim) -> int | None:
+        """Today's value, with `guesses` for what depends on the data."""
+        if not isinstance(size, Symbolic) or size.hint is not None:
+            return size.hint if isinstance(size, Symbolic) else size
+        terms: list[list[Any]] = [[factor, *map(self._guess_atom, atoms)] for atoms, factor in size.terms.items()]
+        return None if any(None in term for term in terms) else sum(map(math.prod, terms))
+
+    def check(self, size: Dim) -> None:
+        """Have the model send a call to TensorFlow if a size that depends on the data is negative."""
+        if isinstance(size, Symbolic) and not never_negative(size):
+            self.checks.append(size)
+
+    def _guess_atom(self, number: int) -> int | None:
+        atom = self.atoms[number]
+        if atom.hint is not None or atom.kind not in FUNCTIONS:
+            return self.guesses.get(number, atom.hint)
+        left, right = map(self.guess, atom.args)
+        return None if left is None or right is None else FUNCTIONS[atom.kind](left, right)
+
+    def _assume(self, relation: str, size: Symbolic) -> bool:
+        guess = self.guess(size) if self.guessing else None
+        if guess is None:
+            raise Unsupported("needs a size that depends on the data")
+        if guess < 0:
+            self.check(-size - 1)
+        elif relation == ">=":
+            self.check(size)
+        else:
+            for bound in [size - 1] if guess else [size, -size]:
+                self.check(bound)
+        return bool(RELATIONS[relation](guess, 0))
 
 
 class Symbolic:
@@ -147,7 +190,15 @@ class Symbolic:
         return maximum(self, -self)
 
     def __eq__(self, other: Any) -> bool:
-        return _is_size(other) and self.scope.decide("==", self - other)
+        if not _is_size(other):
+            return False
+        difference = self - other
+        # Translators compare a size with 0, 1 or -1 to find a special case, and with any other to find an error.
+        if _is_guessed(difference) and (isinstance(other, Symbolic) or other > 1):
+            self.scope.check(difference)
+            self.scope.check(-difference)
+            return True
+        return self.scope.decide("==", difference)
 
     def __ne__(self, other: Any) -> bool:
         return not self == other
@@ -206,16 +257,20 @@ def same_shape(left: Iterable[Dim], right: Iterable[Dim]) -> bool:
 
 def minimum(left: Dim, right: Dim) -> Dim:
     """`min`, without a condition on which is smaller."""
-    if _never_negative(right - left):
+    if never_negative(right - left):
         return left
-    return right if _never_negative(left - right) else _apply("min", left, right)
+    if _is_guessed(left - right):
+        return left if left <= right else right
+    return right if never_negative(left - right) else _apply("min", left, right)
 
 
 def maximum(left: Dim, right: Dim) -> Dim:
     """`max`, without a condition on which is larger."""
-    if _never_negative(left - right):
+    if never_negative(left - right):
         return left
-    return right if _never_negative(right - left) else _apply("max", left, right)
+    if _is_guessed(left - right):
+        return left if left >= right else right
+    return right if never_negative(right - left) else _apply("max", left, right)
 
 
 def is_short(size: Dim, limit: int) -> bool:
@@ -269,12 +324,21 @@ def _minimum(size: Dim) -> int | None:
     return total
 
 
-def _never_negative(size: Dim) -> bool:
+def never_negative(size: Dim) -> bool:
+    """Whether that is plain to see, with no condition."""
     low = _minimum(size)
     return low is not None and low >= 0
 
 
+def _is_guessed(size: Dim) -> bool:
+    return isinstance(size, Symbolic) and size.hint is None and size.scope.can_decide(size)
+
+
 def _apply(kind: str, left: Dim, right: Dim) -> Dim:
+    if kind == "floordiv" and _is_guessed(right):
+        if right < 1:
+            raise Unsupported("divides by a negative size that depends on the data")
+        right = _apply("max", right, 1)  # The model runs on after a check has failed, and must not trap.
     sizes = [size if isinstance(size, Symbolic) else int(size) for size in (left, right)]
     hints: list[Any] = [size.hint if isinstance(size, Symbolic) else size for size in sizes]
     value = None if None in hints else FUNCTIONS[kind](*hints)

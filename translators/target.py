@@ -52,6 +52,9 @@ class Target:
     #: What a graph needs before this backend can be trusted with it. They follow the other rewrites.
     precautions: Sequence[Callable[[Any], None]] = ()
 
+    #: Whether it may be given `Loop` and `If`.
+    runs_bodies = True
+
     #: The release of ORT, for rewrites that pay only in some. They are left out if it is not known.
     release: tuple[int, ...] = ()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -11,20 +11,23 @@ import numpy as np
 
 from . import model, nodes
 from .builder import Builder
+from .control import bodies
+from .control.nesting import guard_checks
+from .control.running import Runner, is_ordinary, needs_runner
 from .dispatch import translate_node, widen
 from .dtypes import FLOAT32, INT32, INT64, PARTS, from_tensorflow
 from .emitter import FOLD_LIMIT
 from .errors import Unsupported
+from .fusion import with_own_ops
 from .ir import Node, Value, ordered
 from .model import Model
 from .rewrites import GUARD as GUARD
 from .rewrites import REWRITES, Graph
-from .sizes import compute_sizes
+from .sizes import compute_sizes, compute_sizes_from_data
 from .subgraph import Subgraph, input_name, output_name
 from .symbolic import Dim, Scope, Shape, hint
 from .target import Target
 
-#: Translates one node. An export passes its own, which also follows the sizes that depend on the data.
 Step = Callable[[Builder, nodes.NodeDef, Sequence[Value]], list[Value]]
 
 _MULTIPLICATIONS_PER_ELEMENT = 16  # What a pass over memory costs.
@@ -58,25 +61,41 @@ def translate(
     b: Builder | Target,
     rewrites: Sequence[Callable[[Graph], None]] = REWRITES,
     step: Step = translate_node,
+    body_rewrites: Sequence[Callable[[Graph], None]] | None = None,
 ) -> Translation:
-    """Raises `Unsupported`, naming the node. Either way, `b.scope` then holds the conditions relied on."""
+    """Raises `Unsupported`, naming the node. Either way, `b.scope` then holds the conditions relied on.
+
+    `step` translates one node. An export passes its own, which also follows the sizes that depend on the data.
+    `body_rewrites` are for the bodies of loops and branches. By default they are the standard ones among `rewrites`.
+    """
     b = Builder(b) if isinstance(b, Target) else b
     try:
         inputs, outputs = _translate_nodes(b, subgraph, arguments, step)
         shapes = [value.shape for value in outputs]
         named = {output_name(i): b.as_pairs(v) if v.dtype in PARTS else v for i, v in enumerate(outputs)}
+        guard_checks(b)
         if b.guards:
             named[GUARD] = _violations(b)
         graph = Graph(b, inputs, named)
+        if needs_runner(subgraph):
+            if body_rewrites is None:
+                body_rewrites = [each for each in rewrites if each in with_own_ops(REWRITES)]
+            _finish_bodies(graph, [*body_rewrites, *b.target.precautions])
         for rewrite in (*rewrites, *b.target.precautions, compute_sizes):
             rewrite(graph)
         written = model.write(graph.inputs, graph.outputs)
         taken = {info.name for info in written.proto.graph.input}
         feeds = [index for index in range(len(arguments)) if input_name(index) in taken]
-        steps = map(_work, ordered(graph.outputs.values()))
-        return Translation(written, feeds, GUARD in graph.outputs, shapes, sum(s for s in steps if s >= _SHARED_STEP))
+        return Translation(written, feeds, GUARD in graph.outputs, shapes, _shared_work(graph.outputs.values()))
     finally:
         b.release()
+
+
+def _finish_bodies(graph: Graph, rewrites: Sequence[Callable[[Graph], None]]) -> None:
+    compute_sizes_from_data(graph)
+    bodies.prune(graph.outputs.values())
+    graph.changed()
+    bodies.rewrite_bodies(graph, rewrites)
 
 
 def _translate_nodes(
@@ -85,18 +104,23 @@ def _translate_nodes(
     inputs: dict[str, Value] = {}
     values: dict[str, list[Value]] = {}
     positions = {node.name: index for index, node in enumerate(subgraph.inputs)}
+    runner = Runner(b) if needs_runner(subgraph) else None
     for node in subgraph.graph.node:
         b.folding = node.name in subgraph.needed_at_compile_time
         try:
             if node.name in positions:
                 index = positions[node.name]
+                b.folding &= runner is None or arguments[index].elements is not None  # Or it reads them as it runs.
                 inputs[node.name], value = _bind(b, index, arguments[index])
                 values[node.name] = [widen(b, value)]
             elif node.op == "Const":
                 values[node.name] = [widen(b, b.const(nodes.constant_value(node)))]
             else:
                 operands = [values[name][index] for name, index in nodes.data_inputs(node)]
-                values[node.name] = step(b, node, operands)
+                if runner is None or (step is not translate_node and is_ordinary(node, operands)):
+                    values[node.name] = step(b, node, operands)
+                else:
+                    values[node.name] = runner.translate(node, operands, b.folding)
         except Unsupported as error:
             raise type(error)(f"{node.name} ({node.op}): {error}") from error
     b.folding = False
@@ -141,7 +165,13 @@ def _violations(b: Builder) -> Value:
     return b.reduce("Max", b.concat([b.reshape(count, [1]) for count in counts], 0), [0])
 
 
+def _shared_work(outputs: Iterable[Value]) -> float:
+    return sum(step for step in map(_work, ordered(outputs)) if step >= _SHARED_STEP)
+
+
 def _work(node: Node) -> float:
+    if node.bodies:
+        return max(body.turns * _shared_work(body.outputs) for body in node.bodies)
     sizes = [value.size for value in (*node.inputs[:2], node.outputs[0]) if value]
     counts = [size if isinstance(size, int) else math.inf for size in sizes]
     if any(kind in node.op for kind in ("MatMul", "Gemm", "Conv", "Attention")) and all(counts):

@@ -28,6 +28,8 @@ class ShapedTarget(Target):
 class VettedTarget(Target):
     """Another target, less the kernels that give wrong answers."""
 
+    runs_bodies = False  # ORT runs `Loop` and `If` on the host, and would copy to and from the device in each turn.
+
     def __init__(self, target: Target, description: Description) -> None:
         self.name, self._target, self._trusted = target.name, target, description.trusted
         refine = partial(refine_near_zero, description.coarse_near_zero)

@@ -13,6 +13,7 @@ from ..runtime import reference
 from ..settings import Settings
 from ..tensor import Tensor
 from ..translators import Subgraph, Unsupported, nodes
+from ..translators.control.list_ops import VARIANT
 from ..translators.nodes import NodeDef, Port
 from .running import Runner
 
@@ -70,7 +71,7 @@ def first_in_cluster(
         ((node.name, at), dtype)
         for node in filter(computes, body)
         for at, dtype in enumerate(nodes.output_types(node))
-        if (node.name, at) in used
+        if (node.name, at) in used and dtype != VARIANT
     ]
     probe = Subgraph.build((node.attr["dtype"].type for node in subgraph.inputs), body, ports)
     probe.graph.versions.CopyFrom(subgraph.graph.versions)

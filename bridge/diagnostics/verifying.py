@@ -104,7 +104,12 @@ def verify(
         if not _as_numpy(value).tobytes() == actual_state[at].tobytes() == expected_state[at].tobytes()
     ]
     ok = all(each.ok for each in (*outputs, *variables))
-    first = None if ok else trial.first_difference(tolerance, outputs, variables)
+    first = None
+    if not ok and trial.has_whole_loops:  # Only with their bodies as clusters can single nodes be compared.
+        _run(traced, before, wanted, (by_turns := _Trial(traced, wanted, whole_loops=False)).edit)
+        first = by_turns.first_in_clusters(tolerance)
+    if not ok and first is None:
+        first = trial.first_difference(tolerance, outputs, variables)
     declined = trial.declined()
     offloaded = sum(len(each.cluster.nodes) for each in trial.stand_ins if each.answered)
     if not offloaded:
@@ -138,8 +143,9 @@ class _StandIn:
 class _Trial:
     """The run on the backend."""
 
-    def __init__(self, traced: Trace, settings: Settings) -> None:
-        self._traced, self._settings = traced, settings
+    def __init__(self, traced: Trace, settings: Settings, whole_loops: bool = True) -> None:
+        self._traced, self._settings, self._whole_loops = traced, settings, whole_loops
+        self.has_whole_loops = False
         self.stand_ins: list[_StandIn] = []
         self._calls: list[tuple[_StandIn, list[np.ndarray]]] = []
         self._nodes: dict[str, NodeDef] = {}
@@ -147,7 +153,9 @@ class _Trial:
         self._owner = tf.Graph()  # Python functions can be called from any graph while the one that made them lives.
 
     def edit(self, graph: GraphDef, context: Context) -> GraphDef:
+        context.options = replace(context.options, whole_loops=self._whole_loops)
         result = rewritten(self._traced, _seeded(graph), context, self._settings)
+        self.has_whole_loops = bool(context.loops)
         self._nodes, self._reasons = {node.name: node for node in graph.node}, context.reasons
         self.stand_ins = [_StandIn(cluster, self._settings, self._calls) for cluster in context.clusters]
         kernels = {node.name: node for node in result.node}
@@ -166,12 +174,17 @@ class _Trial:
         idle = (each for each in self.stand_ins if not each.answered)
         return left + [DeclinedNode(name, op, each.reason) for each in idle for name, op in each.cluster.nodes.items()]
 
-    def first_difference(
-        self, tolerance: Tolerance, outputs: list[Difference], variables: list[Difference]
-    ) -> Difference:
+    def first_in_clusters(self, tolerance: Tolerance) -> Difference | None:
         for stand_in, inputs in self._calls:
             if found := first_in_cluster(stand_in.runner, stand_in.frozen, inputs, tolerance, self._settings):
                 return found
+        return None
+
+    def first_difference(
+        self, tolerance: Tolerance, outputs: list[Difference], variables: list[Difference]
+    ) -> Difference:
+        if found := self.first_in_clusters(tolerance):
+            return found
         # No cluster is out of tolerance by itself: their rounding has added up, or TensorFlow's nodes magnified it.
         for node in self._nodes.values():
             if node.op == "_Retval" and not (output := outputs[node.attr["index"].i]).ok:

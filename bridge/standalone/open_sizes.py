@@ -119,7 +119,8 @@ class _Search:
         unread.needed_at_compile_time = frozenset()  # The follower works out shape operands itself.
         rewrites = [follower.around(self._rewrites), output_conditions, follower.compute_sizes]
         try:
-            attempt.outputs = self._joiner.add(translate(unread, arguments, b, rewrites, follower.step).model)
+            translation = translate(unread, arguments, b, rewrites, follower.step, body_rewrites=self._rewrites)
+            attempt.outputs = self._joiner.add(translation.model)
         except Unsupported as error:
             note_conditions()
             attempt.error = type(error)(str(error))  # Its traceback would hold the weights.

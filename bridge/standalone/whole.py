@@ -11,6 +11,7 @@ from ..diagnostics.reports import DeclinedNode
 from ..frontend import capture
 from ..frontend.tracing import Parameter, Trace
 from ..passes import PASSES, Context, mark
+from ..passes.constructs import CONTROL_FLOW
 from ..passes.graph import ASSIGNMENTS, Index, bare
 from ..passes.variables import Variables
 from ..settings import Settings
@@ -32,7 +33,7 @@ class NotOffloadable(ValueError, RuntimeError):
     def __init__(self, message: str, declined: Sequence[DeclinedNode] = ()) -> None:
         self.declined = list(declined)
         # Control flow is many nodes with one cause, which must not crowd out the others.
-        ranked = sorted(declined, key=lambda node: node.reason == "is control flow")
+        ranked = sorted(declined, key=lambda node: node.op in CONTROL_FLOW)
         lines = [f"  {node.name} ({node.op}): {node.reason}" for node in ranked[:_NAMED]]
         more = [f"  and {len(declined) - _NAMED} more, listed in this error's `declined`"] * (len(declined) > _NAMED)
         super().__init__("\n".join([message, *lines, *more]))

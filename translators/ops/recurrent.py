@@ -31,6 +31,8 @@ class _Result(NamedTuple):
 def loop(
     b: Builder, operands: list[Value], counts: list[Static], *, layout: str, step: np.ndarray, Tout: list[np.dtype]
 ) -> list[Value]:
+    if not layout:  # See control/running.py.
+        raise Unsupported("a loop or a branch is translated only as part of its graph")
     plan = Layout.parse(layout)
     turns = reduce(minimum, (_count(limit, counts) for limit in plan.limits))
     scans = [_time_major(b, operands[scan.operand], scan.axis, turns) for scan in plan.scans]

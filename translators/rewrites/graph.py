@@ -90,6 +90,10 @@ class Graph:
             self.outputs = {name: replaced.get(value, value) for name, value in self.outputs.items()}
             self._nodes = None
 
+    def changed(self) -> None:
+        """Say that nodes were changed other than by `rewrite`."""
+        self._nodes = None
+
     def _index(self) -> list[Node]:
         self._nodes, self._readers = ordered(self.outputs.values()), defaultdict(list)
         for node in self._nodes:

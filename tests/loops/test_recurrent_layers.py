@@ -1,4 +1,4 @@
-"""Recurrent loops become one ONNX node; every other loop stays a loop, with its body clustered."""
+"""Recurrent loops become one ONNX node; what only looks like one runs as a general loop."""
 
 import numpy as np
 import pytest
@@ -17,20 +17,28 @@ from support.bridge import (
     function,
     run_script,
 )
+from support.loops import loops_folded, normal, reasons_to_stay
+from tfbridge.translators import model
 
 BATCH, TURNS, FEATURES, WIDTH = 2, 5, 3, 4
 
 
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(np.float32)
-
-
 X = normal(BATCH, TURNS, FEATURES)
+EMITTED = []
 ANY_SIZE = tf.TensorSpec([None, None, FEATURES])
 
 
-def loops_folded():
-    return sum(op == "LoopCond" for cluster in clusters() for op in cluster.nodes.values())
+@pytest.fixture(autouse=True)
+def layers_emitted(monkeypatch):
+    """Notes each LSTM, GRU or RNN node that is written to a model."""
+    add = model._add_node
+
+    def noting(graph, node, name_of):
+        EMITTED.extend({node.op} & {"LSTM", "GRU", "RNN"} if graph.name != "probe" else ())
+        return add(graph, node, name_of)
+
+    EMITTED.clear()
+    monkeypatch.setattr(model, "_add_node", noting)
 
 
 def built(*stack, x=X):
@@ -49,7 +57,13 @@ def built(*stack, x=X):
 
 def check_whole(fn, *args, loops=1):
     stats = compare(fn, *args)
-    assert (loops_folded(), stats.clusters) == (loops, 1)
+    assert (loops_folded(), stats.clusters) == (loops, 1) and EMITTED
+
+
+def check_general(fn, *args):
+    """ORT runs the whole loop, but not as a recurrent layer."""
+    compare(fn, *args, share=0)
+    assert loops_folded() and not reasons_to_stay() and not EMITTED
 
 
 def check_left(fn, *args):
@@ -272,13 +286,13 @@ LOOK_ALIKES = {
 
 
 @pytest.mark.parametrize("name", LOOK_ALIKES)
-def test_look_alike_stays_a_loop(name):
-    check_left(LOOK_ALIKES[name], X)
+def test_look_alike_is_a_general_loop(name):
+    check_general(LOOK_ALIKES[name], X)
 
 
-def test_type_without_a_kernel_stays_a_loop():
+def test_type_without_a_kernel_is_a_general_loop():
     x = X.astype(np.float64)
-    check_left(built(layers.LSTM(WIDTH, dtype="float64"), x=x), x)
+    check_general(built(layers.LSTM(WIDTH, dtype="float64"), x=x), x)
 
 
 def test_body_that_writes_a_variable_stays_a_loop():
@@ -291,7 +305,7 @@ def test_body_that_writes_a_variable_stays_a_loop():
     check_left(fn, X)
 
 
-def test_training_keeps_its_loops():
+def test_training_runs_as_general_loops():
     layer = layers.LSTM(WIDTH)
     fn = built(layer)
 
@@ -300,7 +314,7 @@ def test_training_keeps_its_loops():
             loss = tf.reduce_sum(fn(x) ** 2)
         return loss, tape.gradient(loss, layer.trainable_weights)
 
-    check_left(gradients, X)
+    check_general(gradients, X)
 
 
 def test_recurrent_dropout_stays_a_loop():
@@ -321,15 +335,15 @@ def test_layer_within_a_loop_and_a_branch():
     def body(i, x):
         return i + 1, tf.cond(i % 2 == 0, lambda: fn(x), lambda: x * 2)
 
-    compare(lambda x: tf.while_loop(lambda i, x: i < 3, body, [0, x]), X, share=0)
-    assert loops_folded() == 1
+    compare(lambda x: tf.while_loop(lambda i, x: i < 3, body, [0, x]), X)
+    assert loops_folded() == 2 and EMITTED
 
 
 def test_loop_within_a_cell():
     def squash(c):
         return tf.while_loop(lambda i, c: i < 2, lambda i, c: (i + 1, tanh(c)), [0, c])[1]
 
-    check_left(scan(lambda *a: lstm(*a, squash=squash)), X)
+    check_general(scan(lambda *a: lstm(*a, squash=squash)), X)
 
 
 def test_counts_and_reasons_are_of_the_original_nodes():
@@ -401,8 +415,9 @@ def test_sessions_and_onednn():
     """In a process of its own, since both a Session and oneDNN change it for good."""
     source = """
         import tensorflow as tf
-        import test_loops as t
+        from loops import test_recurrent_layers as t
 
+        t.layers_emitted.__wrapped__(t.pytest.MonkeyPatch())
         for name in ("lstm", "gru", "gru_reset_before", "simple"):
             t.test_keras_layer_is_one_cluster(name)
         t.test_cell_in_a_while_loop("fused_tanh")
