@@ -6,7 +6,7 @@ rejects. Most functions need one variant. The model checks the conditions of the
 sample foresaw fails in a node named `tfbridge_check`, and never gets a wrong answer.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -105,13 +105,13 @@ class _Search:
             arguments.append(Argument(example.dtype, tuple(sizes), changing_axes=changing))
         arguments += [Argument(weight.dtype, weight.shape, weight, frozen=True) for weight in function.weights]
 
-        def note_conditions() -> None:
-            needed = {each: node for each, node in b.scope.conditions.items() if each not in b.scope.preferences}
+        def note_conditions(ignored: Collection[Condition]) -> None:
+            needed = {each: node for each, node in b.scope.conditions.items() if each not in ignored}
             attempt.conditions = list(filter(matters, needed))
             attempt.askers = [needed[each] for each in attempt.conditions]
 
         def output_conditions(graph: Graph) -> None:
-            note_conditions()
+            note_conditions(b.scope.preferences)
             sizes = {_condition_name(at): b.dims([size]) for at, (_, size) in enumerate(attempt.conditions)}
             graph.outputs = graph.outputs | sizes
 
@@ -122,7 +122,7 @@ class _Search:
             translation = translate(unread, arguments, b, rewrites, follower.step, body_rewrites=self._rewrites)
             attempt.outputs = self._joiner.add(translation.model)
         except Unsupported as error:
-            note_conditions()
+            note_conditions(())  # A preference may be the cause, as for a tensor that would not fit in memory.
             attempt.error = type(error)(str(error))  # Its traceback would hold the weights.
         attempt.window_counts = list(follower.window_counts)
         return attempt

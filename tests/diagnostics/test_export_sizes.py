@@ -102,6 +102,11 @@ CASES = {
             [floats(4), ints(4, -1), ints(0, 2)],
         ],
     ),
+    "tile_too_large_for_the_usual_sizes": (
+        tf.tile,
+        [Spec([None] * 4), Spec([4], tf.int32)],
+        [[floats(2, 1, 3, 2), ints(2, 3, 1, 1)]],
+    ),
     "reshape_for_a_product": (
         lambda x, shape: tf.reshape(x, shape) @ floats(10, 3),
         [Spec([6, 20]), Spec([2], tf.int64)],
