@@ -119,6 +119,8 @@ class _Drawing:
         for node, edge in zip(subgraph.outputs, cluster.outputs):
             sketch.boxes[node.name] = _port_box("out", edge)
         for node in graph.node:
+            for source in nodes.control_inputs(node):
+                sketch.connect(source, node.name, "control")
             for source, _ in nodes.data_inputs(node):
                 sketch.connect(source, node.name, "data")
                 if source in weights:

@@ -117,7 +117,8 @@ def _gathered_box(op: str, boxes: list[Box]) -> Box:
 def _block_box(block: Block, steering: list[Box]) -> Box:
     """Its reason is that of the nodes that steer it. The rarest is taken, since that says most."""
     reasons = collections.Counter(box.reason for box in steering if box.reason).most_common()
-    name = block.subject if block.kind == "loop" else _common_scope(steering) or f"on {block.subject}"
+    naming = [box for box in steering if box.title == "LoopCond"] or steering
+    name = _common_scope(naming).removesuffix("/LoopCond") or block.subject
     return Box(name, block.kind, block.kind.capitalize(), name, reasons[-1][0] if reasons else None)
 
 
