@@ -174,6 +174,8 @@ def test_a_loop_and_a_branch_are_boxes_and_the_first_cluster_is_in_view(show, tm
     order = ("Enter", "Merge", "LoopCond", "Switch", "NextIteration")
     tops = [page.locator(".loop > g > .declined > .title", has_text=op).bounding_box()["y"] for op in order]
     assert tops == sorted(tops)
+    assert page.locator("#blocks button").last.text_content().startswith("Branch steps/")
+    assert page.locator("#blocks button small").last.text_content().startswith("stays, since")
     page.locator("#clusters button").last.click()
     assert in_sight(page, ".loop .branch .cluster.selected")
     page.click("#fit")

@@ -18,9 +18,11 @@ def inlined(graph: GraphDef) -> GraphDef:
     glue = {f"{scope}/{last}": scope for scope, _, last in parts if scope and last.startswith(_GLUE)}
     composites = sorted(set(glue.values()), key=len, reverse=True)
     dropped = {*glue, *composites}
+    results = {node.name for node in whole.node if node.op == "Identity" and nodes.port(node.input[0])[0] in composites}
+    dropped |= {name for name in results if not name.startswith(_GLUE)}  # They keep the names of a loop's Exits.
     names: dict[str, str] = {}
-    taken = set(by_name)
-    for name in by_name:
+    taken = by_name.keys() - dropped
+    for name in (name for name in by_name if name not in dropped):
         short = next((name[len(scope) + 1 :] for scope in composites if name.startswith(f"{scope}/")), name)
         names[name] = name if short in taken else short  # Two loops may each hold a copy of one constant.
         taken.add(short)

@@ -44,7 +44,6 @@ class _Drawing:
 
     def picture(self) -> Picture:
         index, sketch = self._index, Sketch(self._index)
-        sketch.shown_by.update(self._commits)
         sketch.shown_by.update(self._stand_ins())
         shown = [node for name, node in index.nodes.items() if name not in self._hidden]
         self._add_nodes(sketch, [node for node in shown if node.name not in sketch.shown_by], inside=False)
@@ -184,6 +183,7 @@ class _Drawing:
         possible = {name for name, node in index.nodes.items() if node.op in _WEIGHT_OPS}
         sources = [name for cluster in self._clusters.values() for name in self._weight_sources(cluster)]
         found = {node.name for node in self._ancestors(sources, possible)}
+        found |= {name for name in possible if index.nodes[name].op == "ReadVariableOp" and not index.readers[name]}
         takers = found | self._hidden | self._clusters.keys() | self._commits.keys()
         read_by_others = [source for name, ports in index.inputs.items() if name not in takers for source, _ in ports]
         return found - {node.name for node in self._ancestors(read_by_others, possible)}
@@ -198,11 +198,11 @@ class _Drawing:
         return list(found.values())
 
     def _stand_ins(self) -> dict[str, str]:
-        """A NoOp that only waits for one cluster stands in for a member that had to keep its name."""
-        found = {}
-        for name in self._context.preserved & self._index.nodes.keys():
-            awaited = {self._commits.get(source, source) for source in self._index.controls[name]}
-            if self._index.nodes[name].op == "NoOp" and len(awaited) == 1 and awaited <= self._clusters.keys():
+        """The nodes that a cluster's box stands for: its assignments, and each NoOp that waits for it alone."""
+        found = dict(self._commits)
+        for name in (name for name in self._index.order if self._index.nodes[name].op == "NoOp"):
+            awaited = {found.get(source, source) for source in self._index.controls[name] if source not in self._hidden}
+            if len(awaited) == 1 and awaited <= self._clusters.keys() and name not in self._hidden:
                 found[name] = awaited.pop()
         return found
 

@@ -39,6 +39,8 @@ function groupByReason() {
 const holders = (box) => (box.parent ? [...holders(box.parent), box.parent] : []);
 const isShown = (box) => holders(box).every((holder) => holder.open);
 const fullTitle = (box) => (box.kind === "cluster" ? box.title : `${box.title} ${box.name}`);
+// A reason is worded for a node. Of a loop itself, "its loop stays" would mean another one.
+const shortReason = (box) => (box.inside ? box.reason?.replace(/^its (loop or branch|loop|branch) /, "") : box.reason);
 
 function search(text) {
   const query = text.trim().toLowerCase(), named = (box) => box.name.toLowerCase() === query;

@@ -54,7 +54,7 @@ function variableEntry(list, [key, use], showUsers) {
 
 function showContents({ reveal, showBoxes, showUsers }) {
   const boxEntry = (list, box) => {
-    const notes = box.kind === "cluster" ? [box.caption, box.outcome?.verdict] : [box.reason ?? "offloaded whole"];
+    const notes = box.kind === "cluster" ? [box.caption, box.outcome?.verdict] : [shortReason(box) ?? "offloaded whole"];
     return entry(list, box, fullTitle(box), notes, () => reveal(box));
   };
   const blocks = containers.filter((box) => box.kind !== "cluster");
