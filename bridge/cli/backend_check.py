@@ -64,7 +64,8 @@ def _fault(actual: np.ndarray, expected: np.ndarray) -> str | None:
     if expected.dtype.kind != "f":
         wrong = np.count_nonzero(actual != expected)
         return f"{wrong} of {expected.size} elements differ" if wrong else None
-    error = np.abs(actual - expected).max() / np.abs(expected).max()
+    with np.errstate(all="ignore"):
+        error = np.abs(actual - expected).max() / np.abs(expected).max()
     return None if error <= _TOLERANCE else f"relative error {error:.1g}"
 
 
@@ -89,6 +90,8 @@ def in_onnxruntime(backend: str) -> LongCheck:
             raise
         return np.asarray(session.run(None, check.feeds)[0])
 
+    if run(next(checks())) is None:  # ORT only logs that a provider failed to load.
+        raise CommandError(f"provider {name} did not start, or takes not even the first check; ORT may say why above")
     return check_all(backend, run, excuse_suspects=True)
 
 
