@@ -1,13 +1,14 @@
 """Programs that come close to a rewrite's pattern, with the values at which the rewrite would be wrong."""
 
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 
 import tfbridge
-from support.bridge import arrays, assert_close, bridged, function
+from support.bridge import arrays, assert_close, bridged, compare, function
 from support.cases import floats
-from support.structure import conv, dense, ops
+from support.structure import conv, counts, dense, ops
 
 ROWS, IMAGE = floats(4, 32), floats(1, 6, 6, 16)
 POSITIVE = np.abs(floats(32, 16)) + 0.1
@@ -204,3 +205,15 @@ def test_normalizations_treat_special_rows_alike(centered):
 
     found = ops(fn, x, check=relatively)
     assert found["LayerNormalization" if centered else "SimplifiedLayerNormalization"] == 1
+
+
+def test_a_gated_classifier_looks_for_nan_only_in_its_result(tmp_path):
+    def fn(x):
+        for _ in range(2):
+            x = conv(tf.nn.relu(conv(x, 24)), 16)
+            x = x * tf.sigmoid(conv(tf.reduce_mean(x, [1, 2], keepdims=True), 16, 1))
+        return tf.nn.softmax(dense(tf.reduce_mean(x, [1, 2]), 5))
+
+    compare(fn, IMAGE, dump_dir=tmp_path)
+    (model,) = (onnx.load(path) for path in tmp_path.rglob("*.onnx") if ".optimized" not in path.suffixes)
+    assert "tfbridge_guard" in [each.name for each in model.graph.output] and counts(model)["GlobalAveragePool"] == 3
