@@ -38,10 +38,10 @@ UNSAFE_OPTIMIZERS = (
     "GeluFusion",
     "GeluFusionL1",
     "GeluFusionL2",
+    "FastGeluFusion",
     # These match long patterns that we have no need of, and are not shown to be safe.
     "AttentionFusion",
     "EmbedLayerNormFusion",
-    "FastGeluFusion",
     "GatherSliceToSplitFusion",
 )
 
