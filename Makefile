@@ -12,7 +12,7 @@ demo: .venv/core
 # Grappler's output differs with oneDNN on and off, so the translators meet both.
 test: .venv/dev
 	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/pytest -q -n 2 -m "not hypothesis" -k "not onednn" \
-		tests/ops tests/rewrites tests/programs tests/loops
+		tests/ops tests/rewrites tests/programs tests/loops tests/random_graphs
 	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/pytest -q -n 2
 
 # mypy needs the three source folders laid out as they install.
@@ -32,6 +32,8 @@ bench: .venv-bench/bench
 soak: .venv/dev sanitize
 	SOAK_CALLS=20000 $(BIN)/pytest -q tests/test_load.py
 	$(BIN)/python -m benchmarks.soak
+	TF_ENABLE_ONEDNN_OPTS=0 RANDOM_GRAPHS=100:700 $(BIN)/pytest -q -n 2 tests/random_graphs
+	TF_ENABLE_ONEDNN_OPTS=1 RANDOM_GRAPHS=700:1000 $(BIN)/pytest -q -n 2 tests/random_graphs
 	$(BIN)/pytest -q -n 2 -m hypothesis --hypothesis-profile=soak
 
 sanitize: .venv/dev
