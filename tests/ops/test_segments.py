@@ -1,11 +1,16 @@
 import ml_dtypes
 import numpy as np
+import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+import tfbridge
+from support.bridge import bridged
 from support.cases import Case, Const, check, checking, floats, ints
+from tfbridge.translators.ops import segments
+from tfbridge.translators.symbolic import hint
 
 R = tf.raw_ops
 INF = np.inf
@@ -100,3 +105,36 @@ def test_any_unsorted_ids(data, kind, shape, dtype):
 )
 def test_any_sorted_ids(kind, ids, shape, dtype):
     check(Case(f"Segment{kind}", data=ints(len(ids), *shape, dtype=dtype), segment_ids=np.int64(ids)))
+
+
+LARGE = {
+    "product": sparse_product(ints(203, 2, low=0, high=5), [5, 5], floats(5, 4)),
+    "unsorted": unsorted("Max", floats(203, 4), ints(203, low=-1, high=5), 5),
+    "sorted": Case(R.SegmentMean, data=floats(203, 4), segment_ids=np.sort(ints(203, low=0, high=5)), sums=1),
+    "picked": sparse("SqrtNWithNumSegments", ints(403, low=0, high=5), np.sort(ints(403, low=0)), num_segments=10),
+    "gradient": sparse_gradient("Mean", ints(403, low=0, high=6), np.sort(ints(403, low=0, high=4))),
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_many_rows_are_combined_in_parts(name, monkeypatch):
+    sizes, scatter = [], segments.scatter_rows
+
+    def measure(b, x, ids, rows, reduction):
+        sizes.extend([hint(rows.size)] * (rows.rank > 1))
+        return scatter(b, x, ids, rows, reduction)
+
+    monkeypatch.setattr(segments, "_PART", 64)
+    monkeypatch.setattr(segments, "scatter_rows", measure)
+    check(LARGE[name])
+    assert 0 < max(sizes) < 128  # Of more than 800.
+
+
+def test_a_large_sparse_product_is_left_to_tensorflow_by_default():
+    def layer(indices, values, x):
+        return R.SparseTensorDenseMatMul(a_indices=indices, a_values=values, a_shape=[9000, 9000], b=tf.tanh(x @ w))
+
+    w, specs = floats(64, 64), [tf.TensorSpec([None, 2], tf.int64), tf.TensorSpec([None]), tf.TensorSpec([9000, 64])]
+    with bridged(policy="auto", min_cluster_size=2):
+        report = tfbridge.explain(layer, *specs)
+    assert len(report.clusters) == 1 and "several times faster" in report.declined[0].reason

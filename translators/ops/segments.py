@@ -1,6 +1,6 @@
 """Reductions of the rows that share an id: segment ops, bin counts, and the sparse matrix product."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ..dtypes import INT64, PARTS
 from ..errors import Unsupported, require
 from ..ir import Static, Value
 from ..registry import Declared, translates
-from ..symbolic import Dim, product
+from ..symbolic import Dim, Shape, is_short, maximum, product
 from .data_guards import guard_no_nan
 from .indexing import checked, measured, scatter_rows
 from .operands import finite_limits
@@ -19,18 +19,63 @@ from .shape_operands import require_shape, scalar, sizes
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 
 
-def _combine(b: Builder, kind: str, rows: Value, ids: Value, count: Dim, start: Any) -> Value:
+#: Rows are combined in parts of about this many elements, since ORT needs a copy and an int64 index of each element.
+_PART, _MOST_PARTS = 1 << 20, 256
+
+
+class Rows(NamedTuple):
+    """`table[picks] * factors`, which may be far larger than any tensor of TensorFlow's and so is never built whole."""
+
+    table: Value
+    picks: Value | None = None  # In range. Without them, every row in order.
+    factors: Value | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return (self.table.shape[0] if self.picks is None else self.picks.size, *self.table.shape[1:])
+
+    def at(self, b: Builder, positions: Value | None = None) -> Value:
+        picks, factors = (x if x is None or positions is None else b.gather(x, positions) for x in self[1:])
+        picks = positions if picks is None else picks
+        rows = self.table if picks is None else b.gather(self.table, picks)
+        return rows if factors is None else rows * _per_row(b, factors, rows)
+
+
+def _combine(b: Builder, kind: str, rows: Rows, ids: Value, count: Dim, start: Any) -> Value:
     """`count` rows, each `start` combined with the rows that have its id. `ids` is a vector, all in range."""
-    if rows.dtype in PARTS:
-        raise Unsupported(f"backend {b.target.name} has no ScatterElements kernel for {rows.dtype}")
+    if rows.table.dtype in PARTS:
+        raise Unsupported(f"backend {b.target.name} has no ScatterElements kernel for {rows.table.dtype}")
     if kind in ("Max", "Min"):
-        guard_no_nan(b, rows)  # Both engines keep or drop a NaN by its position.
-    return scatter_rows(b, b.full([count, *rows.shape[1:]], start, rows.dtype), ids, rows, _REDUCTIONS[kind])
+        guard_no_nan(b, rows.table)  # Both engines keep or drop a NaN by its position.
+    result = b.full([count, *rows.shape[1:]], start, rows.table.dtype)
+    parts = _parts(rows.shape, result)
+    if parts == 1:
+        return scatter_rows(b, result, ids, rows.at(b), _REDUCTIONS[kind])
+    length = ids.size // parts
+    steps = b.arange(length)
+    for part in range(parts):
+        positions = (steps if part < parts - 1 else b.arange(ids.size - part * length)) + part * length
+        if part:  # Adding this 0 makes ORT finish one part before it builds the next.
+            corner = b.slice(b.flatten(result), {0: (0, 1)})
+            positions = positions + b.cast(corner < corner, INT64)
+        result = scatter_rows(b, result, b.gather(ids, positions), rows.at(b, positions), _REDUCTIONS[kind])
+    return result
+
+
+def _parts(shape: Shape, result: Value) -> int:
+    """A power of 4, so that a compilation serves a wide range of sizes. A part need not be smaller than the result."""
+    parts, elements = 1, product(shape)
+    if len(shape) == 1 or result.empty:
+        return 1
+    enough = _PART if getattr(result.size, "hint", 0) is None else maximum(result.size, _PART)
+    while parts < _MOST_PARTS and not is_short(elements - parts * enough, 0) and shape[0] >= 4 * parts:
+        parts *= 4
+    return parts
 
 
 def _combine_kept(b: Builder, kind: str, rows: Value, ids: Value, kept: Value, count: Dim, start: Any) -> Value:
     """As `_combine`, but the rows that are not `kept` go to a spare segment, which is cut off."""
-    combined = _combine(b, kind, rows, b.Where(kept, ids, count), count + 1, start)
+    combined = _combine(b, kind, Rows(rows), b.Where(kept, ids, count), count + 1, start)
     return b.slice(combined, {0: (0, count)})
 
 
@@ -47,7 +92,7 @@ def _per_row(b: Builder, vector: Value, like: Value) -> Value:
 
 
 def _lengths(b: Builder, ids: Value, count: Dim) -> Value:
-    return _combine(b, "Sum", b.full(ids.shape, 1, INT64), ids, count, 0)
+    return _combine(b, "Sum", Rows(b.full(ids.shape, 1, INT64)), ids, count, 0)
 
 
 def _divisors(b: Builder, kind: str, ids: Value, count: Dim, dtype: np.dtype) -> Value:
@@ -76,13 +121,13 @@ def _register_unsorted(kind: str) -> None:
         return _combine_kept(b, kind, rows, ids, kept, count, _neutral(kind, T))
 
 
-def _sorted_segments(b: Builder, kind: str, rows: Value, segment_ids: Value, count: Dim | None = None) -> Value:
+def _sorted_segments(b: Builder, kind: str, rows: Rows, segment_ids: Value, count: Dim | None = None) -> Value:
     """Without a `count`, the last id gives it."""
-    require(rows.rank >= 1, "needs rank 1 or more, got a scalar")
+    table = rows.table
     require_shape(segment_ids.shape, rows.shape[:1], "segment_ids")
     ids, length = b.cast(segment_ids, INT64), segment_ids.size
     if ids.empty:
-        return b.full([0 if count is None else count, *rows.shape[1:]], 0, rows.dtype)
+        return b.full([0 if count is None else count, *rows.shape[1:]], 0, table.dtype)
     ascending = all_over(b, ids >= b.pad(b.slice(ids, {0: (0, length - 1)}), [(1, 0)]), [0])
     b.guard(ascending)
     if count is None:
@@ -91,23 +136,24 @@ def _sorted_segments(b: Builder, kind: str, rows: Value, segment_ids: Value, cou
     else:
         ids = checked(b, ids, count)
     if kind in ("Mean", "SqrtN"):
-        return _combine(b, "Sum", rows, ids, count, 0) / _per_row(b, _divisors(b, kind, ids, count, rows.dtype), rows)
-    combined = _combine(b, kind, rows, ids, count, _neutral(kind, rows.dtype, infinite=True))
+        return _combine(b, "Sum", rows, ids, count, 0) / _per_row(b, _divisors(b, kind, ids, count, table.dtype), table)
+    combined = _combine(b, kind, rows, ids, count, _neutral(kind, table.dtype, infinite=True))
     if kind in ("Max", "Min"):
-        return b.Where(_per_row(b, _lengths(b, ids, count) > 0, rows), combined, 0)
+        return b.Where(_per_row(b, _lengths(b, ids, count) > 0, table), combined, 0)
     return combined
 
 
 def _register_sorted(kind: str) -> None:
     @translates(f"Segment{kind}", sized_by_data=True)
     def segments(b: Builder, data: Value, segment_ids: Value) -> Value:
-        return _sorted_segments(b, kind, data, segment_ids)
+        require(data.rank >= 1, "needs rank 1 or more, got a scalar")
+        return _sorted_segments(b, kind, Rows(data), segment_ids)
 
 
-def _rows_at(b: Builder, data: Value, indices: Value) -> Value:
+def _rows_at(b: Builder, data: Value, indices: Value) -> Rows:
     require(data.rank >= 1, "needs rank 1 or more, got a scalar")
     require(indices.rank == 1, f"needs a vector of indices, got shape {list(indices.shape)}")
-    return b.gather(data, checked(b, indices, data.shape[0]))
+    return Rows(data, checked(b, indices, data.shape[0]))
 
 
 def _register_sparse(kind: str) -> None:
@@ -128,8 +174,8 @@ def _register_sparse(kind: str) -> None:
         rows, count = _rows_at(b, grad, ids), _count_operand(output_dim0)
         require_shape(indices.shape, ids.shape, "indices")
         if kind != "Sum":
-            ids = checked(b, ids, grad.shape[0])
-            rows = rows / _per_row(b, b.gather(_divisors(b, kind, ids, grad.shape[0], grad.dtype), ids), rows)
+            divisors = _divisors(b, kind, checked(b, ids, grad.shape[0]), grad.shape[0], grad.dtype)
+            rows = rows._replace(table=grad / _per_row(b, divisors, grad))
         return _combine(b, "Sum", rows, checked(b, indices, count), count, 0)
 
 
@@ -179,5 +225,5 @@ def sparse_dense_matmul(
     require(height >= 0 and depth == dense.shape[0], f"{[height, depth]} and {list(dense.shape)} do not multiply")
     if height == 0 or dense.empty:
         return b.full([height, dense.shape[1]], 0, dense.dtype)
-    terms = _rows_at(b, dense, columns) * b.unsqueeze(values, 1)
+    terms = _rows_at(b, dense, columns)._replace(factors=values)
     return _combine(b, "Sum", terms, checked(b, rows, height), height, 0)
