@@ -4,27 +4,28 @@ Whatever must keep two nodes apart is drawn as a path between them, through a no
 them would then make a cycle, and that is the only test needed.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 import networkx as nx
 
 from ..translators import TRANSLATORS
 from ..translators.dispatch import static_positions
-from ..translators.nodes import GraphDef
+from ..translators.nodes import GraphDef, attribute
 from ..translators.subgraph import SHAPE_OPS
 from .context import Context
 from .contraction import Contraction
-from .graph import CLUSTER, MARK, Index, plain_op
+from .graph import CLUSTER, MARK, Index, computes, plain_op
 from .regions import Regions
 
 _MOST_LIFTS = 6
+_MOST_SPARSE_TERMS = 1 << 18
 
 
 def cluster(graph: GraphDef, context: Context) -> GraphDef:
     """Give each marked node the number of its cluster."""
     index = context.index_of_copy(graph)
     regions = Regions(index)
-    keys = {name: regions.key(name) for name in index.order if MARK in index.nodes[name].attr}
+    keys = {name: regions.key(name) for name in _candidates(index, context)}
     constraints = index.dependencies.copy()
     _close_loops(constraints, index, regions)
     _separate(constraints, index, keys)
@@ -36,6 +37,10 @@ def cluster(graph: GraphDef, context: Context) -> GraphDef:
     for a, b in edges:
         if layer[a] == layer[b]:
             seeds.union(a, b)
+    for siblings in _siblings(index, keys):
+        first: dict[Hashable, str] = {}
+        for name in siblings:
+            seeds.union(first.setdefault((keys[name], layer[name]), name), name)
     seed = {node: seeds[node] for node in constraints}
     condensed = nx.DiGraph()
     condensed.add_nodes_from(seed.values())
@@ -50,6 +55,40 @@ def cluster(graph: GraphDef, context: Context) -> GraphDef:
     for name in keys:
         index.nodes[name].attr[CLUSTER].i = numbers.setdefault(contraction.group(seed[name]), len(numbers))
     return index.graph
+
+
+def _candidates(index: Index, context: Context) -> dict[str, None]:
+    """The marked nodes in order, less those that would only do a cluster harm."""
+    found: dict[str, None] = {}
+    for name in index.order:
+        node = index.nodes[name]
+        if MARK not in node.attr:
+            continue
+        if context.options.prune_by_cost and _is_large_sparse_product(name, index, context):
+            context.reasons[name] = "TensorFlow's kernel is several times faster for so large a sparse product"
+        # One that only hands on what TensorFlow gives it would be pruned, but first it could split its cluster: the
+        # reads of a loop's weights wait for such a node.
+        elif node.op not in ("Identity", "NoOp") or any(source in found for source in index.dependencies.pred[name]):
+            found[name] = None
+    return found
+
+
+def _siblings(index: Index, keys: dict[str, Hashable]) -> Iterator[list[str]]:
+    """Groups of candidates that hang on the same nodes which only hand things on, as all of a loop's body does."""
+    graph = index.dependencies
+    passing = [
+        name for name, node in index.nodes.items() if MARK in node.attr and name not in keys and not computes(node)
+    ]
+    for group in nx.weakly_connected_components(graph.subgraph(passing)):
+        yield [follower for name in sorted(group) for follower in graph.succ[name] if follower in keys]
+
+
+def _is_large_sparse_product(name: str, index: Index, context: Context) -> bool:
+    if index.nodes[name].op != "SparseTensorDenseMatMul":
+        return False
+    _, values, _, dense = (context.shape(port) or (None, None) for port in index.inputs[name])
+    sizes = [size or 1 for size in dense[:: -1 if attribute(index.nodes[name], "adjoint_b").b else 1]]
+    return (values[0] or sizes[0]) * sizes[-1] > _MOST_SPARSE_TERMS
 
 
 def _close_loops(constraints: nx.DiGraph, index: Index, regions: Regions) -> None:

@@ -136,3 +136,21 @@ def test_a_message_that_is_computed_keeps_its_assert_in_tensorflow():
     with bridged(), pytest.raises(tf.errors.InvalidArgumentError, match=r"got \[-"):
         function(awaited(lambda x: tf.Assert(x[0] > 0, [tf.strings.format("got {}", x)])))(BAD)
     assert "its message has text that is not a constant" in [reason for *_, reason in declined()]
+
+
+@pytest.mark.parametrize("written", [False, True])
+def test_a_model_that_waits_for_a_check_shares_its_cluster(written):
+    table, weights = tf.Variable(floats(9, 4)), tf.Variable(floats(4, 4))
+
+    def model(x):
+        with tf.control_dependencies([weights.assign(weights * 0 + 1)] if written else []):
+            check = tf.debugging.assert_positive(x * 2, message="my words")
+        with tf.control_dependencies([check]):
+            return tf.gather(table, tf.cast(x, tf.int32)) @ weights
+
+    with bridged():
+        assert_close((f := function(model))(GOOD), table.numpy()[np.int32(GOOD)] @ weights.numpy())
+        assert_offloaded(share=0 if written else 1)
+        assert written or tfbridge.stats().clusters == 1
+        with pytest.raises(tf.errors.InvalidArgumentError, match="my words"):
+            f(BAD)

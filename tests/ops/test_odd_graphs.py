@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -110,3 +111,15 @@ def test_an_impossible_size_never_reaches_ort():
         with pytest.raises(tf.errors.ResourceExhaustedError):
             f(floats(64, 1, 1, 2), np.int32([3_000_001, 3_000_001]))
         assert "does not fit in memory" in cluster_reasons()[0]
+
+
+@pytest.mark.parametrize("pick", [keras.ops.argmax, keras.ops.argmin])
+def test_keras_argmax_needs_no_bitcast(pick):
+    x = np.float32([[-0.0, 0.0, -1], [0.0, -0.0, 1], [-1e-40, 0.0, -np.inf], [1, 3, 2]])
+    assert compare(lambda x: pick(x, axis=-1), x).clusters == 1
+
+
+def test_a_sign_bit_by_itself_stays_in_tensorflow():
+    compare(
+        lambda x: keras.ops.signbit(x) & tf.equal(x, 1.0) | keras.ops.signbit(-x), np.float32([-np.nan, 1]), share=0.5
+    )
