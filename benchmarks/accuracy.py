@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfbridge
-from tfbridge.compile import statistics
+from tfbridge import deviation
 
 from .__main__ import table
 
@@ -58,7 +58,7 @@ def both_ways(
 
 def errors(actual: np.ndarray, exact: np.ndarray) -> str:
     """By the measure that `precision_limit` bounds, over single calls."""
-    found = [statistics.error([got], [want]) for got, want in zip(actual, exact)]
+    found = [deviation.norm_error([got], [want]) for got, want in zip(actual, exact)]
     return f"median {np.median(found):.3f}, largest {max(found):.3f}"
 
 

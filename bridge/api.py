@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from . import backends, logs, settings
-from .frontend import plugin
-from .runtime import background
+from .frontend import calls, keras_calls, plugin
+from .runtime import warm_ups
 from .settings import Settings
 from .translators import TRANSLATORS
 from .translators.nodes import LOOP
@@ -38,13 +38,13 @@ def enable(**keywords: object) -> None:
         if wanted.disable:
             return
         prepare(wanted)
-        plugin.switch(wanted)
+        _switch(wanted)
         logs.configure(wanted.log)
         _keywords, _chosen = given, chosen
 
 
 def disable() -> None:
-    """Leave new graphs alone, and run existing clusters in TensorFlow, until the next `enable()`."""
+    """Leave new graphs alone, and run existing ones as TensorFlow would, until the next `enable()`."""
     with _lock:
         plugin.switch(None)
 
@@ -81,7 +81,8 @@ def prepare(wanted: Settings) -> None:
         if isinstance(folder, Path):
             try:
                 folder.mkdir(parents=True, exist_ok=True)
-                tempfile.TemporaryFile(dir=folder).close()
+                if name != "cache_dir":  # A cache that cannot be written is only read.
+                    tempfile.TemporaryFile(dir=folder).close()
             except OSError as error:
                 flag = settings.PREFIX + name.upper()
                 raise ValueError(f"{name} ({flag}) is '{folder}', which cannot be written: {error.strerror}") from None
@@ -116,9 +117,15 @@ def set_disabled_ops(names: str | Iterable[str]) -> None:
 
 
 def warm_up(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call `fn` once, and return its result when its clusters are compiled, checked and timed."""
-    with background.settling():
+    """Call `fn` once, and return its result when what it called is compiled, checked and timed."""
+    with warm_ups.warming_up():
         return fn(*args, **kwargs)
+
+
+def _switch(wanted: Settings) -> None:
+    plugin.switch(wanted)
+    if calls.are_wrapped() and calls.install():
+        keras_calls.install()
 
 
 def _set(name: str, value: object) -> None:
@@ -127,4 +134,4 @@ def _set(name: str, value: object) -> None:
         prepare(wanted)
         _chosen[name] = value
         if is_enabled():
-            plugin.switch(wanted)
+            _switch(wanted)

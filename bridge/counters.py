@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from .native import library
+from .native.layouts import COUNTERS
 
 
 @dataclass(frozen=True)
@@ -34,25 +35,12 @@ class Stats:
 
 _lock = threading.RLock()
 _counts: dict[str, float] = collections.defaultdict(float)
-_this_thread = threading.local()
 
 
 def add(**amounts: float) -> None:
-    if getattr(_this_thread, "uncounted", False):
-        return
     with _lock:
         for name, amount in amounts.items():
             _counts[name] += amount
-
-
-@contextmanager
-def uncounted() -> Iterator[None]:
-    """What this thread does in the block is not the program's work."""
-    _this_thread.uncounted = True
-    try:
-        yield
-    finally:
-        _this_thread.uncounted = False
 
 
 @contextmanager
@@ -64,11 +52,11 @@ def timed(counter: str) -> Iterator[None]:
         add(**{counter: (time.perf_counter() - start) * 1e3})
 
 
-def native(kernel: int = 0) -> dict[str, int] | None:
-    """What a kernel has counted, or None if it is gone. Kernel 0 is all of them."""
-    values = (ctypes.c_int64 * len(library.COUNTERS))()
-    alive = library.core().tfbridge_counters(kernel, values)
-    return dict(zip(library.COUNTERS, values)) if alive or not kernel else None
+def native(cluster: int = 0) -> dict[str, int] | None:
+    """What a cluster has counted, or None if it is gone. Cluster 0 is all of them."""
+    values = (ctypes.c_int64 * len(COUNTERS))()
+    alive = library.core().tfbridge_counters(cluster, values)
+    return dict(zip(COUNTERS, values)) if alive or not cluster else None
 
 
 def stats() -> Stats:

@@ -1,11 +1,15 @@
 """Every use of a private part of TensorFlow. tests/test_private.py fails when one of them moves."""
 
+import ctypes
+import importlib
+import operator
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache, wraps
 from pathlib import Path
-from types import FrameType
-from typing import Any
+from types import FrameType, SimpleNamespace
+from typing import Any, cast
 
 import tensorflow as tf
 from tensorflow.core.function.trace_type import custom_nest_trace_type, from_value
@@ -108,3 +112,211 @@ def load_signatures(folder: str, tags: Sequence[str] | None) -> Any:
     """A SavedModel as TensorFlow 1 would load it: its signatures and their variables, and none of its objects."""
     with tf.init_scope():
         return load_v1_in_v2.load(folder, tags)
+
+
+# What follows serves the wrappers of calls. It is looked up on first use, so that the rest works if any of it moves.
+
+ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # Asks VarHandleOp for a variable that its handle owns.
+
+EagerTensor: Any = None
+dtype_number: Callable[[Any], int]
+shape_tuple: Callable[[Any], tuple[int, ...]]
+no_tape: Callable[[], bool]  # Nor a forward accumulator.
+call_flat: Callable[..., Any]  # TensorFlow's own call of a traced function on its flat inputs.
+_calls: Any = None
+
+
+def check_call_internals() -> None:
+    """Raises if something that the functions below rely on has moved. It runs no op."""
+    global EagerTensor, dtype_number, shape_tuple, no_tape, call_flat, _calls
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.eager import cancellation
+    from tensorflow.python.eager.polymorphic_function import (
+        atomic_function,
+        concrete_function,
+        eager_function_run,
+        polymorphic_function,
+    )
+    from tensorflow.python.framework import ops
+    from tensorflow.python.profiler import trace
+
+    atomic, state = atomic_function.AtomicFunction, context.context()._thread_local_data
+    for owner, names in (
+        (atomic, "call_flat cached_definition function_type _cached_graph __dict__"),
+        (state, "is_eager device_name op_callbacks function_call_options"),
+        (context.FunctionCallOptions, "as_attrs config_proto_serialized"),
+        (ops._default_graph_stack, "stack _global_default_graph"),
+        (tf.Graph, "_distribution_strategy_stack"),
+        (tf.function(lambda: 0), "_function_cache"),
+        (trace, "enabled"),
+        (eager_function_run, "RUN_FUNCTIONS_EAGERLY"),
+        (cancellation, "context"),
+    ):
+        for name in names.split():
+            getattr(owner, name)
+    EagerTensor, no_tape = ops.EagerTensor, pywrap_tfe.TFE_Py_TapeSetIsEmpty
+    dtype_number, shape_tuple = EagerTensor._datatype_enum, EagerTensor._shape_tuple
+    call_flat = getattr(atomic.call_flat, "tensorflows_own", atomic.call_flat)
+    _calls = SimpleNamespace(
+        atomic=atomic,
+        classes=(polymorphic_function.Function, concrete_function.ConcreteFunction),
+        graphs=ops._default_graph_stack,
+        is_profiling=trace.enabled if callable(trace.enabled) else lambda: trace.enabled,
+        debugging=eager_function_run,
+        cancellation=cancellation.context,
+    )
+
+
+def eager_tensor_functions() -> list[int | None]:
+    """The addresses of the C++ functions that test, unwrap and make an EagerTensor, as native/eager.h lists them."""
+    from tensorflow.python import _pywrap_tfe
+
+    loaded = ctypes.CDLL(_pywrap_tfe.__file__)
+    names = "_Z22EagerTensor_CheckExactPK7_object _Z18EagerTensor_HandlePK7_object"
+    names += " _Z21EagerTensorFromHandleP16TFE_TensorHandleb"
+    return [ctypes.cast(getattr(loaded, name), ctypes.c_void_p).value for name in names.split()]
+
+
+def eager_context_address() -> int:
+    eager = context.context()
+    if eager._context_handle is None:
+        eager.ensure_initialized()
+    return _capsule_pointer(eager._context_handle)
+
+
+@cache
+def _capsule_pointer(capsule: Any) -> int:
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name))
+
+
+def function_classes() -> tuple[Any, ...]:
+    """That of a `tf.function`, and that of a concrete function."""
+    return tuple(_calls.classes)
+
+
+def wrap_flat_calls(wrapper: Callable[..., Any]) -> None:
+    """`wrapper` gets each traced function that is called, and its flat inputs."""
+    vars(wraps(call_flat)(wrapper))["tensorflows_own"] = call_flat
+    _calls.atomic.call_flat = wrapper
+
+
+def function_names() -> frozenset[str]:
+    """Of all that have been traced."""
+    return frozenset(context.context().list_function_names() if has_run_ops() else ())
+
+
+def definition(traced: Any) -> Any:
+    return traced.cached_definition
+
+
+def inference_definition(concrete: Any) -> Any:
+    return definition(concrete.inference_fn)
+
+
+def function_definition(name: str) -> Any:
+    """The `FunctionDef` with this name, or None."""
+    return context.context().get_function_def(name) if context.context().has_function(name) else None
+
+
+def output_packer(traced: Any) -> Callable[[list[Any]], Any]:
+    return cast(Callable[[list[Any]], Any], traced.function_type.pack_output)
+
+
+def explicit_input_count(traced: Any) -> int | None:
+    """Its flat inputs less those that it captures. None if those may be other tensors in a later call."""
+    graph = traced._cached_graph
+    return None if graph is None or graph.deferred_external_captures else len(traced.function_type.flat_inputs)
+
+
+def variable_names(traced: Any, inputs: Sequence[Any]) -> dict[int, str]:
+    """By position among the flat inputs."""
+    variables = getattr(traced._cached_graph, "variables", ())
+    names = {id(getattr(each, "_handle", None)): each.name.removesuffix(":0") for each in variables}
+    return {at: names[id(each)] for at, each in enumerate(inputs) if id(each) in names}
+
+
+def trace_count(function: Any) -> int:
+    traces = function.__dict__.get("_function_cache")
+    return 0 if traces is None else len(traces)
+
+
+def is_eager() -> bool:
+    return bool(context.context()._thread_local_data.is_eager)
+
+
+def is_unscoped_eager() -> bool:
+    """False in a graph, a device scope or a strategy; under op callbacks, the profiler or `run_functions_eagerly`."""
+    state, graphs = context.context()._thread_local_data, _calls.graphs
+    if not state.is_eager or state.device_name or state.op_callbacks or graphs.stack:
+        return False
+    if _calls.is_profiling() or _calls.debugging.RUN_FUNCTIONS_EAGERLY or _calls.cancellation() is not None:
+        return False
+    return not (graphs._global_default_graph and graphs._global_default_graph._distribution_strategy_stack)
+
+
+def may_be_cancelled() -> bool:
+    return _calls.cancellation() is not None
+
+
+def call_config() -> bytes:
+    """The options with which this thread calls functions."""
+    return cast(bytes, context.context().function_call_options.config_proto_serialized)
+
+
+def call_without_plugins(traced: Any, inputs: Sequence[Any]) -> Any:
+    """Calls another instance of the function, which no Grappler plugin has seen."""
+    eager = context.context()
+    usual = eager.function_call_options
+
+    def attrs() -> dict[str, Any]:
+        eager.function_call_options = usual  # At once: the function may call Python code that calls others.
+        return {**usual.as_attrs(), "config_proto": _without_plugins(usual.config_proto_serialized)}
+
+    eager.function_call_options = SimpleNamespace(as_attrs=attrs)
+    try:
+        return call_flat(traced, *inputs)
+    finally:
+        eager.function_call_options = usual
+
+
+@cache
+def _without_plugins(config: bytes) -> bytes:
+    proto = tf.compat.v1.ConfigProto.FromString(config)
+    proto.graph_options.rewrite_options.use_plugin_optimizers = "OFF"
+    return bytes(proto.SerializeToString(deterministic=True))
+
+
+def keras_scope_test(keras: Any) -> Callable[[], bool]:
+    """A test of whether this thread is within a layer's call, or in a scope that changes what layers do."""
+    if keras.__name__ == "tf_keras":
+        call_context = importlib.import_module("tf_keras.src.engine.base_layer_utils").call_context
+        phase_is_set = importlib.import_module("tf_keras.src.backend").global_learning_phase_is_set
+        return lambda: bool(call_context().in_call or phase_is_set())
+    state = importlib.import_module("keras.src.backend.common.global_state")
+    scopes = ("current_call_ctx", "stateless_scope", "symbolic_scope", "autocast_scope", "distribution")
+    state.GLOBAL_STATE_TRACKER  # noqa: B018  It is replaced by `clear_session`.
+    return lambda: any(map(state.GLOBAL_STATE_TRACKER.__dict__.get, scopes))
+
+
+def has_keras_mask(tensor: Any) -> bool:
+    return getattr(tensor, "_keras_mask", None) is not None
+
+
+def has_pending_losses(layer: Any) -> bool:
+    """Those that Keras clears at the next call."""
+    return bool(layer.__dict__.get("_losses") or getattr(layer, "_eager_losses", None))
+
+
+def is_being_calibrated(layer: Any) -> bool:
+    """Keras then records the inputs of each of its calls."""
+    return layer.__dict__.get("_calibration_capture") is not None
+
+
+def is_keras_variable(item: Any) -> bool:
+    """One of Keras 3's, which wraps TensorFlow's."""
+    return "_value" in getattr(item, "__dict__", ()) and type(item).__module__.startswith("keras.")
+
+
+keras_variable_value = operator.attrgetter("_value")

@@ -1,6 +1,6 @@
 """The names that `tfbridge` exports."""
 
-from . import linalg, numeric
+from . import dumps, linalg, numeric  # noqa: F401  Dumps start to listen when they are imported.
 from .api import (
     disable,
     disabled,

@@ -11,6 +11,18 @@ from .passes.context import Edge
 #: The oldest graphs are forgotten beyond this many.
 MAX_GRAPHS = 1000
 
+#: The paths of a function's calls.
+UNTOUCHED, CLUSTERED, DIRECT = "untouched", "clustered", "direct"
+
+#: Some reasons that TensorFlow answers a cluster's call.
+GUARDED = "its values need TensorFlow's kernels"
+NOT_RUN, SEEN_ONCE, COMPILING, ON_TRIAL = UNDECIDED = (
+    "has not run yet",
+    "has not been called twice with the same shapes",
+    "is being compiled",
+    "is being checked and timed",
+)
+
 
 @dataclass
 class ClusterRecord:
@@ -23,13 +35,57 @@ class ClusterRecord:
     dump_folder: Path | None = None
 
     engine: str = "tensorflow"  # What its latest compilation runs in: a backend's name, or this.
-    reason: str | None = "has not run yet"  # Why that is TensorFlow, or is not in the precision asked for.
+    reason: str | None = NOT_RUN  # Why that is TensorFlow, or is not in the precision asked for.
     precision: str = "exact"  # What that engine computes in.
     compilations: int = 0
     compile_ms: float = 0.0
     bytes_held: int = 0  # Weights in the compilations that it keeps.
-    kernels: set[int] = field(default_factory=set)  # Those alive, for `counters.native`.
-    past_counts: collections.Counter[str] = field(default_factory=collections.Counter)  # From kernels that are gone.
+    evictions: int = 0  # Compilations dropped to stay within `max_memory_mb`.
+    race_ms: tuple[float, float] | None = None  # A call in the backend and in TensorFlow, in the latest race.
+    lost: bool = False  # TensorFlow won that race.
+    bypassed: bool = False  # Its function runs untouched, since that is faster.
+    native_ids: set[int] = field(default_factory=set)  # Of the native clusters that are alive, for `counters.native`.
+    past_counts: collections.Counter[str] = field(default_factory=collections.Counter)  # From those that are gone.
+
+    standalone: bool = False  # It belongs to `freeze` or `verify`, not to the program's graphs.
+    in_wrapped_call: bool = False  # Its graph is that of a function whose callers the bridge sees.
+    maybe_new_weights: bool = False  # Its graph has been seen again, perhaps with other variables.
+
+
+@dataclass
+class FunctionRecord:
+    """One trace of a function that the program calls from eager code, or a Keras model that took Keras's own path."""
+
+    name: str
+    path: str = UNTOUCHED  # What answers its calls.
+    reason: str | None = None  # Why that is not the direct path.
+    graphs: list[int] = field(default_factory=list)  # By number.
+    calls: int = 0  # After the first, which TensorFlow spends on preparing the function.
+    seconds: float = 0.0  # Of those calls.
+    first_call_seconds: float = 0.0  # What the bridge added to the first.
+    speedup: float | None = None  # Of the bridged path over the untouched one, in the latest race.
+    _saved: float = 0.0  # Until that race.
+    _seconds_at_race: float = 0.0
+    _saves: float = 0.0  # Seconds for each second of calls since.
+
+    def note_race(self, untouched_seconds: float, speedup: float, bridged_won: bool) -> None:
+        first = self.speedup is None
+        self._saved = self.calls * untouched_seconds - self.seconds if first else self._saved_in_calls()
+        self.speedup, self._seconds_at_race, self._saves = speedup, self.seconds, speedup - 1 if bridged_won else 0.0
+
+    def seconds_saved(self) -> float:
+        """An estimate, from the races. It is negative for time that was lost."""
+        return self._saved_in_calls() - self.first_call_seconds
+
+    def _saved_in_calls(self) -> float:
+        return self._saved + (self.seconds - self._seconds_at_race) * self._saves
+
+
+@dataclass(frozen=True)
+class DeclinedNode:
+    name: str
+    op: str
+    reason: str
 
 
 @dataclass
@@ -37,6 +93,8 @@ class GraphRecord:
     number: int = field(default_factory=itertools.count().__next__)
     clusters: list[ClusterRecord] = field(default_factory=list)
     declined: list[tuple[str, str, str]] = field(default_factory=list)  # Name, op and reason of computing nodes.
+    function: str = ""  # The name of the function whose graph it is, where that is known.
+    variable_names: dict[int, str] = field(default_factory=dict)  # By the position of the function's argument.
 
     @property
     def nodes_offloaded(self) -> int:
@@ -44,9 +102,17 @@ class GraphRecord:
 
 
 graphs: collections.deque[GraphRecord] = collections.deque(maxlen=MAX_GRAPHS)
+functions: collections.deque[FunctionRecord] = collections.deque(maxlen=MAX_GRAPHS)
 clusters: weakref.WeakValueDictionary[str, ClusterRecord] = weakref.WeakValueDictionary()
 
 
 def remember(graph: GraphRecord) -> None:
-    graphs.append(graph)
+    if not any(each is graph for each in list(graphs)):
+        graphs.append(graph)
     clusters.update({cluster.name: cluster for cluster in graph.clusters})
+
+
+def remember_function(function: FunctionRecord, graph: GraphRecord | None = None) -> None:
+    function.graphs += [graph.number] if graph else []
+    if not any(each is function for each in list(functions)):
+        functions.append(function)

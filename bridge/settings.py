@@ -13,6 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from . import machine
 from .logs import TOPICS, warn_once
 from .translators import TRANSLATORS
 from .translators.nodes import LOOP
@@ -54,6 +55,10 @@ def _count(value: object) -> int:
     if not re.fullmatch(r"\+?0*[1-9][0-9]{0,8}", str(value).strip()):
         raise ValueError("choose a whole number from 1 to 999999999")
     return int(str(value))
+
+
+def _optional_count(value: object) -> int | None:
+    return None if _word(value) in _OFF else _count(value)
 
 
 def _threads(value: object) -> int | None:
@@ -129,9 +134,21 @@ class Settings:
     threads: int | None = _setting(
         None,
         _threads,
-        "Threads for one call. Unset: TensorFlow's intra-op setting, else the cores the process may use.",
+        "Threads for one call. Unset: TensorFlow's intra-op setting, else the cores that the process's affinity "
+        "and CPU quota allow.",
     )
     max_compilations: int = _setting(8, _count, "How many compilations a cluster keeps. The least recently used goes.")
+    max_memory_mb: int | None = _setting(
+        None,
+        _optional_count,
+        "The most memory for all compilations in the process. The least recently used go first. Unset: a quarter of "
+        "the container's limit, or of the machine's memory.",
+    )
+    wrap_calls: bool = _setting(
+        True,
+        _switch,
+        "`0` leaves `tf.function` and Keras unwrapped: no direct calls, no race of whole calls, only the graph pass.",
+    )
     max_nodes: int = _setting(100_000, _count, "A graph with more nodes is left alone.")
     dump_dir: Path | None = _setting(None, _folder, "A folder for each graph's passes and each cluster's ONNX.")
     cache_dir: Path | None = _setting(None, _folder, "A folder that keeps compilations for later processes.")
@@ -145,8 +162,12 @@ class Settings:
 
     @property
     def thread_count(self) -> int:
-        configured = tf.config.threading.get_intra_op_parallelism_threads() or os.getenv("TF_NUM_INTRAOP_THREADS", "")
-        return self.threads or (int(configured) if str(configured).isdecimal() else 0) or len(os.sched_getaffinity(0))
+        return self.threads or machine.default_threads()
+
+    @property
+    def memory_limit(self) -> int:
+        """In bytes."""
+        return self.max_memory_mb << 20 if self.max_memory_mb else machine.memory_bytes() // 4
 
 
 FIELDS = {field.name: field for field in dataclasses.fields(Settings)}

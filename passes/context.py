@@ -15,6 +15,7 @@ class Options:
     disabled_ops: frozenset[str] = frozenset()
     min_cluster_size: int = 1
     prune_by_cost: bool = False
+    direct: bool = False  # A graph that is all clusters is called with no dispatch, so its boundary costs nothing.
     onednn: bool = False  # Whether TensorFlow's own kernels are oneDNN's.
     strict: bool = False  # A translator's bug raises, instead of leaving its node in TensorFlow.
     cancellable: bool = False  # TensorFlow may cancel a run, which a kernel cannot notice.
@@ -61,6 +62,7 @@ class Context:
     preserved: frozenset[str] = frozenset()  # Nodes whose names must survive.
     shapes: Callable[[str], list[PartialShape]] = lambda name: []  # Of a node's outputs, as far as they are inferred.
     is_local: Callable[[str], bool] = lambda device: True  # Whether a device is a CPU of this process.
+    lost: dict[str, str] = field(default_factory=dict)  # Nodes whose cluster has lost a race, with the reason.
 
     reasons: dict[str, str] = field(default_factory=dict)  # Why each computing node stays in TensorFlow.
     faults: list[str] = field(default_factory=list)  # Our own bugs, which cost a node its place.

@@ -33,7 +33,7 @@ def encapsulate(graph: GraphDef, context: Context) -> GraphDef:
     for kernel, extraction in zip(kernels, extractions):
         cluster = _describe(extraction, index, variables, context)
         cluster.subgraph.graph.versions.CopyFrom(graph.versions)
-        _fill(kernel, cluster, context)
+        kernel.MergeFrom(kernel_node(cluster, context.options.settings_id))
         context.clusters.append(cluster)
     _drop_unread_constants(result, index, context)
     return result
@@ -138,11 +138,12 @@ def _describe(extraction: Extraction, index: Index, variables: Variables, contex
     )
 
 
-def _fill(kernel: NodeDef, cluster: Cluster, context: Context) -> None:
+def kernel_node(cluster: Cluster, settings_id: int) -> NodeDef:
     """The node carries all that its kernel needs, so nothing else has to live as long as the graph."""
+    kernel = NodeDef(name=cluster.name, op=OP)
     spec = {
         "name": cluster.name,
-        "settings": context.options.settings_id,
+        "settings": settings_id,
         "inputs": [[edge.name, edge.kind, edge.freezable] for edge in cluster.inputs],
         "outputs": [edge.name for edge in cluster.outputs],
     }
@@ -154,6 +155,7 @@ def _fill(kernel: NodeDef, cluster: Cluster, context: Context) -> None:
         spec["folded"] = base64.b64encode(cluster.subgraph.graph.SerializeToString()).decode()
     kernel.attr["subgraph"].s = runnable.SerializeToString()
     kernel.attr["spec"].s = json.dumps(spec).encode()
+    return kernel
 
 
 def _drop_unread_constants(result: GraphDef, index: Index, context: Context) -> None:

@@ -9,9 +9,10 @@ from .graph import ASSIGNMENTS, CLUSTER, Index, computes
 def prune(graph: GraphDef, context: Context) -> GraphDef:
     """Trim each cluster's edges, then drop it if it is too small, with a reason for each node."""
     index = context.index_of_copy(graph)
+    direct = context.options.direct and not context.reasons and not any(n.op in ASSIGNMENTS for n in graph.node)
     for members in index.clusters():
         kept = _trimmed(members, index)
-        reason = _objection(kept, index, context)
+        reason = _objection(kept, index, context, direct)
         for name in members if reason else set(members).difference(kept):
             del index.nodes[name].attr[CLUSTER]
             if reason and computes(index.nodes[name]):
@@ -32,7 +33,7 @@ def _trimmed(members: list[str], index: Index) -> list[str]:
     return [name for name in members if name in inside]
 
 
-def _objection(members: list[str], index: Index, context: Context) -> str | None:
+def _objection(members: list[str], index: Index, context: Context, direct: bool) -> str | None:
     options, inside = context.options, set(members)
     computing = [name for name in members if computes(index.nodes[name])]
     if sum(len(context.originals(index.nodes[name])) for name in computing) < options.min_cluster_size:
@@ -44,6 +45,8 @@ def _objection(members: list[str], index: Index, context: Context) -> str | None
     )
     if not has_result:
         return "nothing reads its cluster's results"
-    if options.prune_by_cost and cost.gain(computing, index, context) < cost.boundary(members, index):
+    if computing and all(name in context.lost for each in computing for name in context.originals(index.nodes[each])):
+        return context.lost[next(iter(context.originals(index.nodes[computing[0]])))]
+    if options.prune_by_cost and not direct and cost.gain(computing, index, context) < cost.boundary(members, index):
         return "its cluster would gain too little to pay for a call to the backend"
     return None

@@ -153,7 +153,7 @@ def test_a_control_edge_orders_the_cluster():
     ("options", "reason"),
     [
         ({"min_cluster_size": 4}, "min_cluster_size"),
-        ({"policy": "auto", "min_cluster_size": 2}, "gain too little"),
+        ({"policy": "auto", "min_cluster_size": 2, "wrap_calls": False}, "gain too little"),
         ({"max_nodes": 3}, "max_nodes"),
     ],
 )
@@ -199,17 +199,17 @@ def test_a_long_run_of_assignments_keeps_its_order_with_few_edges(monkeypatch):
 
 
 def test_the_cost_estimate_keeps_only_what_may_win():
-    def chain(x, steps=40):
+    def chain(x, steps=10):
         for _ in range(steps):
             x = tf.sin(x) * x
         return x
 
     states = [tf.Variable(floats(8, 8)) for _ in range(8)]
-    with bridged(policy="auto", min_cluster_size=2):
+    with bridged(policy="auto", min_cluster_size=2, wrap_calls=False):
         for program, x, known, kept in [
             (chain, floats(8), True, 0),
             (lambda x: chain(x, 300), floats(8), True, 1),
-            (chain, floats(1 << 20), True, 0),
+            (chain, floats(1 << 20), True, 1),
             (chain, floats(8, 8), False, 0),
             (lambda x: x @ x @ x, floats(700, 700), True, 1),
             (lambda x: x @ x @ x, floats(8, 8), False, 1),

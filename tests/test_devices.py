@@ -17,7 +17,7 @@ from support.bridge import assert_close, assert_offloaded, clusters, declined, f
 from support.cases import assert_same, floats, ints
 from support.devices import DEVICE_BACKEND, require
 from tfbridge.native import library
-from tfbridge.runtime import routes, weights
+from tfbridge.runtime import routes
 
 bridged = partial(bridge.bridged, backend=DEVICE_BACKEND)
 compare = partial(bridge.compare, backend=DEVICE_BACKEND)
@@ -27,9 +27,8 @@ SIZE = X.nbytes
 
 
 @pytest.fixture(autouse=True)
-def device(monkeypatch):
+def device():
     assert require(DEVICE_BACKEND).device.memory, "TEST_BACKEND must name a backend with memory of its own"
-    monkeypatch.setattr(weights, "_sessions_in_use", False)  # Whatever other tests have run.
 
 
 def traffic(fn, *args):

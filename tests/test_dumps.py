@@ -23,6 +23,7 @@ from tfbridge.dumps.boxes import Box, Link, Picture
 from tfbridge.frontend import pipeline
 from tfbridge.passes import PASSES
 from tfbridge.passes.context import Edge
+from tfbridge.settings import Settings
 from tfbridge.translators import model as models
 from tfbridge.translators.nodes import GraphDef
 
@@ -199,7 +200,7 @@ def test_a_process_with_the_same_id_gets_another_folder(tmp_path):
     context = pipeline.make_context(tfbridge.api.effective_settings())
     for name in ("first", "second"):
         graph = GraphDef(node=[{"name": name, "op": "NoOp"}])
-        dumps.write_graph(tmp_path, records.GraphRecord(number=7), [], graph, context)
+        dumps.write_graph(records.GraphRecord(number=7), [], graph, context, Settings(dump_dir=tmp_path))
     found = {path.parent.name: parsed(path.read_text()).node[0].name for path in tmp_path.glob("*/0_input.pbtxt")}
     assert found == {f"graph_{os.getpid()}_0007": "first", f"graph_{os.getpid()}_0007_2": "second"}
 

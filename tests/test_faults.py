@@ -62,7 +62,7 @@ FAULTS = {
     "translator when marking": lambda patch: translator(patch, fail),
     "translator when compiling": when_compiling,
     "rewrite": in_a_rewrite,
-    "session": lambda patch: patch.setattr(backends.Backend, "open", fail),
+    "session": lambda patch: [patch.setattr(backends.Backend, name, fail) for name in ("open", "load")],
     "conditions": lambda patch: patch.setattr(conditions, "program", fail),
     "run": in_a_run,
 }

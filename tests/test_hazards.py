@@ -11,7 +11,7 @@ import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, function, run_script
 from support.cases import aligned, floats
 from tfbridge.native import library
-from tfbridge.runtime import kernel
+from tfbridge.runtime import controller
 
 v1 = tf.compat.v1
 
@@ -101,8 +101,10 @@ def test_another_plugin_is_an_error_and_not_an_abort(tmp_path):
 
 
 def test_python_keeps_its_denormals(monkeypatch):
-    tiny, seen, on_miss = np.float32([1e-40]), [], kernel.Kernel.on_miss
-    monkeypatch.setattr(kernel.Kernel, "on_miss", lambda *args: (seen.append(tiny * 2), on_miss(*args))[1])
+    tiny, seen, on_miss = np.float32([1e-40]), [], controller.ClusterController.on_miss
+    monkeypatch.setattr(
+        controller.ClusterController, "on_miss", lambda *args: (seen.append(tiny * 2), on_miss(*args))[1]
+    )
     with bridged(threads=2):
         function(lambda x: x @ x)(floats(256, 256))
         tfbridge.freeze(lambda x: x @ x, floats(256, 256))(floats(256, 256))
@@ -166,13 +168,13 @@ def test_queue_ops_that_meet_along_no_edge_do_not_deadlock():
 
 
 def test_inputs_reach_the_kernel_by_address(monkeypatch):
-    addresses, on_miss = [], kernel.Kernel.on_miss
+    addresses, on_miss = [], controller.ClusterController.on_miss
 
     def spy(self, call):
         addresses.append(library.tensorflow().TF_TensorData(call.inputs[0]))
         return on_miss(self, call)
 
-    monkeypatch.setattr(kernel.Kernel, "on_miss", spy)
+    monkeypatch.setattr(controller.ClusterController, "on_miss", spy)
     x = tf.constant(floats(64, 64))
     with bridged():
         result = function(lambda x: x * 2 + 1)(x)

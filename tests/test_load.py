@@ -11,10 +11,10 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from support.bridge import assert_offloaded, bridged, clusters, function
+from support.bridge import assert_offloaded, bridged, clusters, decide_call_races, decide_cluster_races, function
 from support.cases import floats
 from tfbridge import api
-from tfbridge.runtime import kernels, weights
+from tfbridge.runtime import controllers, weights
 
 CALLS = int(os.environ.get("SOAK_CALLS", 1600))
 
@@ -22,9 +22,9 @@ CALLS = int(os.environ.get("SOAK_CALLS", 1600))
 @pytest.mark.parametrize("switching", [False, True])
 @pytest.mark.parametrize("policy", ["strict", "auto"])
 def test_each_result_belongs_to_one_current_version_of_the_weight(policy, switching, monkeypatch):
-    monkeypatch.setattr(weights, "_sessions_in_use", False)
     monkeypatch.setattr(weights.Weights, "rest_needed", lambda *_: 1e-4)  # So that it is frozen again and again.
     monkeypatch.setattr(api, "_chosen", {})
+    decide_call_races(monkeypatch), decide_cluster_races(monkeypatch)
     w = tf.Variable(tf.zeros([32, 32]))
     f = function(lambda x: tf.nn.relu(x @ w) / 32, tf.TensorSpec([None, 32]))
     version, finished = [0], threading.Event()
@@ -48,7 +48,9 @@ def test_each_result_belongs_to_one_current_version_of_the_weight(policy, switch
         assert oldest <= result.min() == result.max() <= version[0] + 1
 
     with bridged(policy=policy), ThreadPoolExecutor(18) as pool:
-        f(np.ones((1, 32), np.float32))
+        for number in range(3):
+            tfbridge.warm_up(call, number)
+        tfbridge.reset_stats()
         helpers = [pool.submit(update), pool.submit(switch)]
         try:
             list(pool.map(call, range(CALLS)))
@@ -57,8 +59,9 @@ def test_each_result_belongs_to_one_current_version_of_the_weight(policy, switch
         for helper in helpers:
             helper.result()
         stats = tfbridge.stats()
-        assert stats.backend_runs + stats.tensorflow_runs == CALLS + 1
-        assert policy == "auto" or stats.backend_runs > (0 if switching else CALLS // 2)
+        if policy == "strict" and not switching:  # Otherwise some calls take the untouched function.
+            assert stats.backend_runs + stats.tensorflow_runs == CALLS and stats.backend_runs > CALLS // 2
+        assert stats.backend_runs > 0
 
 
 def test_sessions_and_threads_die_with_their_graph():
@@ -66,7 +69,7 @@ def test_sessions_and_threads_die_with_their_graph():
         w = tf.Variable(floats(128, 128))
         function(lambda x: tf.tanh(x @ w))(floats(64, 128))
         gc.collect()
-        kernels.reap()
+        controllers.tidy()
 
     with bridged(threads=8):
         use_and_drop()
@@ -75,4 +78,4 @@ def test_sessions_and_threads_die_with_their_graph():
             use_and_drop()
         assert_offloaded()
         assert len(os.listdir("/proc/self/task")) < before + 14  # Each session had 7.
-        assert sum(bool(cluster.kernels) for cluster in clusters()) <= 1
+        assert sum(bool(cluster.native_ids) for cluster in clusters()) <= 1

@@ -9,10 +9,11 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from support.bridge import assert_close, bridged, clusters, function
+from support.bridge import assert_close, bridged, clusters, decide_cluster_races, function
 from support.cases import floats
 from tfbridge import logs, private
-from tfbridge.native.library import TENSORFLOW
+from tfbridge.frontend import chooser
+from tfbridge.native.layouts import TENSORFLOW
 from tfbridge.runtime import background, race
 from tfbridge.translators import TRANSLATORS
 
@@ -22,11 +23,9 @@ X = floats(4, 4)
 @pytest.fixture
 def clock(monkeypatch):
     """Decides the races, in place of the real times: seconds for the backend (0) and for TensorFlow."""
-    seconds, record = {0: 1e-3, TENSORFLOW: 1e-2}, race.Race.record
-    monkeypatch.setattr(
-        race.Race, "record", lambda self, real: record(self, {engine: seconds[engine] for engine in real})
-    )
+    seconds = decide_cluster_races(monkeypatch)
     monkeypatch.setattr(logs, "_warned", set())
+    monkeypatch.setattr(chooser.Chooser, "plan_first_race", lambda *_: None)  # Only the clusters race.
     return seconds
 
 

@@ -11,11 +11,12 @@ import tensorflow as tf
 import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, clusters, function
 from support.devices import DEVICE_BACKEND, require
-from tfbridge import logs, settings
+from tfbridge import deviation, logs, settings
 from tfbridge.backends import catalog
-from tfbridge.compile import hardware, statistics
-from tfbridge.native.library import TENSORFLOW
-from tfbridge.runtime import background, race, weights
+from tfbridge.compile import hardware
+from tfbridge.frontend import chooser
+from tfbridge.native.layouts import TENSORFLOW
+from tfbridge.runtime import background, race
 from tfbridge.runtime.precision import CALIBRATION_CALLS
 from tfbridge.translators.precision import scales
 
@@ -23,7 +24,6 @@ from tfbridge.translators.precision import scales
 @pytest.fixture(autouse=True)
 def fresh(monkeypatch):
     monkeypatch.setattr(logs, "_warned", set())
-    monkeypatch.setattr(weights, "_sessions_in_use", False)
 
 
 @pytest.fixture
@@ -31,6 +31,7 @@ def seconds(monkeypatch):
     """What each engine seems to take in a race: the lower precision, exact, and TensorFlow."""
     times, record = {0: 1e-3, 1: 2e-3, TENSORFLOW: 4e-3}, race.Race.record
     monkeypatch.setattr(race.Race, "record", lambda self, found: record(self, {each: times[each] for each in found}))
+    monkeypatch.setattr(chooser.Chooser, "plan_first_race", lambda *_: None)  # Only the clusters race.
     return times
 
 
@@ -72,7 +73,7 @@ ROWS, IMAGES = noise(16, 32, seed=9), noise(8, 12, 12, 8, seed=9)
 
 
 def error(fn, model, x):
-    return statistics.error([fn(x).numpy()], [model(x).numpy()])
+    return deviation.norm_error([fn(x).numpy()], [model(x).numpy()])
 
 
 def is_lowered(fn, model, x):
@@ -115,7 +116,7 @@ def test_each_channel_has_its_own_scale():
     kernel = tf.Variable(noise(32, 6) * np.float32([1e-6, 1e-3, 1, 1e3, 1e6, 0]))
     with bridged(precision="int8"):
         actual = function(lambda x: x @ kernel)(ROWS).numpy()
-    errors = [statistics.error([got], [want]) for got, want in zip(actual.T, (ROWS @ kernel.numpy()).T)]
+    errors = [deviation.norm_error([got], [want]) for got, want in zip(actual.T, (ROWS @ kernel.numpy()).T)]
     assert all(0 < each < 0.03 for each in errors[:-1]) and errors[-1] == 0
 
 
@@ -398,7 +399,7 @@ def test_verify_and_freeze_calibrate_on_their_arguments():
     result = tfbridge.verify(function(model), IMAGES, precision="int8", backend="cpu")
     assert result.ok and 1e-4 < result.outputs[0].relative_error < 0.05
     frozen = tfbridge.freeze(function(model), IMAGES, precision="int8", backend="cpu")
-    assert 1e-4 < statistics.error([frozen(IMAGES)], [model(IMAGES).numpy()]) < 0.05
+    assert 1e-4 < deviation.norm_error([frozen(IMAGES)], [model(IMAGES).numpy()]) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -417,7 +418,7 @@ def test_verify_and_freeze_calibrate_on_their_arguments():
     ],
 )
 def test_the_error_measure(actual, exact, expected):
-    assert statistics.error([np.array(actual)], [np.array(exact)]) == pytest.approx(expected)
+    assert deviation.norm_error([np.array(actual)], [np.array(exact)]) == pytest.approx(expected)
 
 
 def test_settings():

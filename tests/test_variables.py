@@ -15,12 +15,6 @@ v1 = tf.compat.v1
 X = floats(2, 24)
 
 
-@pytest.fixture(autouse=True)
-def by_address(monkeypatch):
-    """An earlier test's Session must not hide the address check behind a comparison of bytes."""
-    monkeypatch.setattr(weights, "_sessions_in_use", False)
-
-
 def restore(w, folder):
     tf.train.Checkpoint(w=w).read(tf.train.Checkpoint(w=tf.Variable(w * 3)).write(str(folder / "checkpoint")))
 

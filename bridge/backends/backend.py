@@ -1,8 +1,9 @@
 """Opens sessions on one device of one provider."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +24,8 @@ _DISABLED = "optimization.disable_specified_optimizers"
 _TRANSPOSE_FUSION = "MatmulTransposeFusion"
 #: ORT's search for repeated nodes is quadratic on long chains: 25 s for 30,000. Grappler has made one already.
 _REPEATS, _MOST_NODES_TO_SEARCH = "CommonSubexpressionElimination", 3000
-_CONFIG = {
-    "session.force_spinning_stop": "1",  # Workers spin during a run, and leave the cores to TensorFlow after it.
-    # TensorFlow's idle threads spin too, so a worker may share the caller's core. An ORT without this key ignores it.
-    "session.intra_op.spin_duration_us": "30",
-}
+#: Host memory comes from memory.cc. On a device this would turn the provider's own arena off.
+_OUR_ALLOCATOR = {"session.use_env_allocators": "1"}
 #: Without this, ORT quietly runs on the CPU whatever the provider does not take.
 _NO_FALLBACK = {"session.disable_cpu_ep_fallback": "1"}
 _WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
@@ -41,6 +39,8 @@ class Backend:
         self.finite_only = description is not CPU
         #: Its sessions can run the ops of `translators/fusion`.
         self.has_own_ops = description is CPU
+        #: It can `load` optimized models whose weights several sessions use.
+        self.shares_weights = description is CPU
         if description is CPU:
             self.target = Target(name, self._loads)
             self.target.precautions = CPU_PRECAUTIONS
@@ -65,10 +65,6 @@ class Backend:
         options = partial(self._description.hinted, precision=precision)
         return Backend(self.name, replace(self._description, options=options), self.device)
 
-    def declines(self, inputs: Iterable[np.ndarray]) -> bool:
-        """The kernel's check of a call, for those who run a session from Python."""
-        return self.finite_only and not all(np.isfinite(array).all() for array in inputs)
-
     def open(self, model: Model, threads: int, optimized_path: Path | None = None) -> ort.Session:
         """A session for the model. `optimized_path` receives the model as ORT's optimizer left it.
 
@@ -78,19 +74,50 @@ class Backend:
             model.save(optimized_path)
             optimized_path = None
         content, optimize = model.proto.SerializeToString(), not self._description.compiles
-        skipped = [_REPEATS] if len(model.proto.graph.node) > _MOST_NODES_TO_SEARCH else []
-        session = partial(self._session, content, model.weights, threads, optimize, optimized_path)
+        config = {}
+        if optimized_path and not fits_one_file(model.weights):
+            config[_WEIGHTS_FILE] = weights_path(optimized_path).name
+        session = partial(self._session, content, model.weights, threads, optimize, optimized_path, config)
         try:
-            return session(skipped)
+            return _with_working_optimizers(model, session)
         except ort.OrtError as error:
-            if _TRANSPOSE_FUSION in str(error):
-                return session([*skipped, _TRANSPOSE_FUSION])
             if _FALLBACK_REFUSED not in str(error):
                 raise
         rest = without(model.proto, SIZES)
         if rest is None or not self._loads(rest.SerializeToString()):
             raise Unsupported(f"backend {self.name} would leave part of the cluster to the CPU")
-        return session(skipped, fallback=True)
+        return _with_working_optimizers(model, partial(session, fallback=True))
+
+    def write_optimized(self, model: Model, path: Path) -> None:
+        """Write the model as ORT's optimizer leaves it, with its weights in a file beside it."""
+        config = {_WEIGHTS_FILE: weights_path(path).name, "session.disable_prepacking": "1"}
+        content = model.proto.SerializeToString()
+        _with_working_optimizers(model, partial(self._session, content, model.weights, 1, True, path, config))
+
+    def load(self, optimized: Model, threads: int, packed: ort.PackedWeights) -> ort.Session:
+        """A session that uses the model's arrays themselves."""
+        session = self._lend(optimized, threads, packed)
+        if self._shows_arrays_in_use:
+            session.let_go_of_packed_arrays()
+        return session
+
+    def _lend(self, model: Model, threads: int, packed: ort.PackedWeights) -> ort.Session:
+        # ORT insists that each weight's file exists, although it is given the weight and reads no file.
+        proto = copy.deepcopy(model.proto)
+        for tensor in proto.graph.initializer:
+            if tensor.name in model.weights:
+                tensor.ClearField("external_data")
+                tensor.external_data.add(key="location", value="null")
+        config = {"session.model_external_initializers_file_folder_path": "/dev"}
+        return self._session(proto.SerializeToString(), model.weights, threads, False, config=config, packed=packed)
+
+    @cached_property
+    def _shows_arrays_in_use(self) -> bool:
+        """Whether this ORT is seen to hold on to an array that it cannot pack."""
+        b = Builder(self.target)
+        x = b.value(FLOAT32, [1024])
+        model = write({"x": x}, {"y": b.op("Add", x, b.const(np.arange(1024, dtype=FLOAT32)), shape=x.shape)})
+        return len(model.weights) == 1 and not self._lend(model, 1, ort.PackedWeights()).let_go_of_packed_arrays()
 
     def test(self) -> None:
         """Raise unless a product with a weight comes out right: in this provider, and to float32's precision."""
@@ -120,14 +147,17 @@ class Backend:
         threads: int,
         optimize: bool,
         optimized_path: Path | None = None,
+        config: Mapping[str, str] = {},
         skipped_optimizers: Iterable[str] = (),
         fallback: bool = False,
+        packed: ort.PackedWeights | None = None,
     ) -> ort.Session:
         is_cpu = self._description is CPU
-        config = _CONFIG if is_cpu or fallback else _CONFIG | _NO_FALLBACK
-        config = config | {_DISABLED: ";".join([*UNSAFE_OPTIMIZERS, *skipped_optimizers])}
-        if optimized_path and not fits_one_file(weights):
-            config = config | {_WEIGHTS_FILE: weights_path(optimized_path).name}
+        config = {**config, _DISABLED: ";".join([*UNSAFE_OPTIMIZERS, *skipped_optimizers])}
+        if self.device.memory is None:
+            config |= _OUR_ALLOCATOR
+        if not (is_cpu or fallback):
+            config |= _NO_FALLBACK
         with ort.session_options(threads if is_cpu else 1, config) as options:
             if not optimize:
                 ort.call("SetSessionGraphOptimizationLevel", options, 0)
@@ -135,4 +165,15 @@ class Backend:
                 ort.call("SetOptimizedModelFilePath", options, bytes(optimized_path))
             if not is_cpu:
                 self.device.attach(options, self._description.options(self.device, threads))
-            return ort.Session(model, weights, options, on_device=self.device.memory is not None)
+            return ort.Session(model, weights, options, self.device.memory is not None, packed)
+
+
+def _with_working_optimizers(model: Model, session: Callable[[list[str]], ort.Session]) -> ort.Session:
+    """`session` takes the optimizers to leave out."""
+    skipped = [_REPEATS] if len(model.proto.graph.node) > _MOST_NODES_TO_SEARCH else []
+    try:
+        return session(skipped)
+    except ort.OrtError as error:
+        if _TRANSPOSE_FUSION not in str(error):
+            raise
+    return session([*skipped, _TRANSPOSE_FUSION])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx
 import tensorflow as tf
 
-from .. import api
+from .. import api, dumps  # noqa: F401  Dumps start to listen when they are imported.
 from ..diagnostics import explaining, verifying
 from ..diagnostics.printing import Printable, Table
 from ..standalone import exporting

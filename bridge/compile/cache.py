@@ -10,6 +10,7 @@ import os
 import platform
 import re
 import shutil
+import sys
 import tempfile
 import time
 import zipfile
@@ -17,7 +18,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from importlib import metadata, resources
+from importlib import resources
 from pathlib import Path
 
 import numpy as np
@@ -26,17 +27,20 @@ import tensorflow as tf
 
 from .. import logs
 from ..native import ort
-from ..settings import Settings
-from ..translators import Argument, Subgraph, nodes
-from ..translators.dtypes import ONNX_TYPES
+from ..settings import EXACT, Settings
+from ..translators import Argument, Subgraph, nodes, user_fingerprint
 from ..translators.model import Model
+from . import weight_store
+from .optimizing import DTYPES
 
 _SUFFIX, _PARTIAL = ".tfbridge", ".partial"
 _OURS = re.compile(r"[0-9a-f]{64}.*\.(tfbridge|partial)")  # The folder may hold the user's files too.
 _ABANDONED = 3600  # Seconds after which a partial file's writer is taken to have died.
 
 #: Settings that change no compilation. Any other is part of the key.
-_IRRELEVANT = frozenset(["policy", "dump_dir", "cache_dir", "cache_size_mb", "log", "max_compilations", "max_nodes"])
+_IRRELEVANT = frozenset(
+    "policy dump_dir cache_dir cache_size_mb log max_compilations max_memory_mb max_nodes wrap_calls".split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True)
@@ -48,26 +52,32 @@ class Part:
     feeds: list[int]
     guarded: bool
     threads: int
+    precision: str
+    optimized: bool = False  # ORT's optimizer has been over it.
 
 
 @dataclass(frozen=True)
 class Entry:
     program: list[int]
     parts: list[Part]
+    note: str | None
+    calibrated: bool
 
 
-def locate(subgraph: Subgraph, arguments: Sequence[Argument], settings: Settings, backends: Sequence[str]) -> Path:
+def locate(subgraph: Subgraph, arguments: Sequence[Argument], settings: Settings, others: Sequence[str]) -> Path:
+    """`others` are whatever else the compilation depends on."""
     assert settings.cache_dir is not None
     relevant = {name: value for name, value in vars(settings).items() if name not in _IRRELEVANT}
+    relevant["exact_stands_by"] = settings.precision != EXACT and settings.policy == "auto"
     shapes = [(a.dtype, a.shape, a.frozen, a.changing_axes, a.changing_elements, a.elements is None) for a in arguments]
-    facts = [_environment(), relevant, settings.thread_count, backends, shapes]
+    facts = [_environment(), relevant, settings.thread_count, user_fingerprint(), others, shapes]
     digest = hashlib.sha256(json.dumps(facts, default=_plain).encode())
     for node in subgraph.graph.node:
         attrs = {key: item.SerializeToString(deterministic=True) for key, item in sorted(node.attr.items())}
         digest.update(repr((node.name, node.op, nodes.data_inputs(node), attrs)).encode())
     for argument in arguments:
         if argument.elements is not None:
-            digest.update(_bytes(argument.elements))
+            digest.update(weight_store.digest(argument.elements).encode())
     return settings.cache_dir / (digest.hexdigest() + _SUFFIX)
 
 
@@ -82,13 +92,12 @@ def load(path: Path) -> Entry:
             proto, weights = onnx.ModelProto.FromString(archive.read(f"{index}/model.onnx")), {}
             for tensor in proto.graph.initializer:
                 if tensor.external_data:
-                    dtype = next(each for each, number in ONNX_TYPES.items() if number == tensor.data_type)
-                    elements = np.frombuffer(archive.read(f"{index}/{tensor.name}"), dtype)
-                    weights[tensor.name] = elements.reshape(tensor.dims)
+                    weights[tensor.name] = weight_store.aligned_empty(tuple(tensor.dims), DTYPES[tensor.data_type])
+                    weight_store.as_bytes(weights[tensor.name])[:] = archive.read(f"{index}/{tensor.name}")
             parts.append(Part(model=Model(proto, weights), **fields))
     with suppress(OSError):  # A cache may be shared read-only.
         path.touch()
-    return Entry(contents["program"], parts)
+    return Entry(contents["program"], parts, contents["note"], contents["calibrated"])
 
 
 def store(path: Path, entry: Entry, limit: int) -> None:
@@ -97,18 +106,19 @@ def store(path: Path, entry: Entry, limit: int) -> None:
         return
     fields = [{name: value for name, value in vars(part).items() if name != "model"} for part in entry.parts]
     try:
+        os.makedirs(path.parent, exist_ok=True)  # It may have been deleted.
         with tempfile.TemporaryDirectory(_PARTIAL, path.stem, path.parent) as scratch:
             with zipfile.ZipFile(Path(scratch, path.name), "w") as archive:
-                contents = {"name": path.name, "program": entry.program, "parts": fields}
+                contents = {**vars(entry), "name": path.name, "parts": fields}
                 archive.writestr("contents.json", json.dumps(contents))
                 for index, part in enumerate(entry.parts):
                     archive.writestr(f"{index}/model.onnx", part.model.proto.SerializeToString())
                     for name, array in part.model.weights.items():
-                        archive.writestr(f"{index}/{name}", _bytes(array))
+                        archive.writestr(f"{index}/{name}", weight_store.as_bytes(array))
             os.replace(Path(scratch, path.name), path)
         _trim(path.parent, limit)
     except Exception as error:
-        logs.warn_once(f"cannot write to the cache in {path.parent}: {error}", key="cache")
+        logs.warn_once(f"cannot write to the cache in {path.parent}, so it is only read: {error}", key="cache")
 
 
 def _trim(folder: Path, limit: int) -> None:
@@ -129,7 +139,7 @@ def _trim(folder: Path, limit: int) -> None:
 def _environment() -> list[str]:
     """The processor, the versions of all that takes part, and our own source: a checkout changes between releases."""
     cpu = re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", Path("/proc/cpuinfo").read_text(), re.M)
-    providers = [f"{d.name} {d.version}" for d in metadata.distributions() if str(d.name).startswith("onnxruntime")]
+    providers = [path.name for folder in sys.path for path in Path(folder).glob("onnxruntime*.dist-info")]
     source = hashlib.sha256()
     for package in ("tfbridge", "tfbridge.translators"):
         for path in sorted(Path(str(resources.files(package))).rglob("*.py")):
@@ -140,7 +150,3 @@ def _environment() -> list[str]:
 
 def _plain(item: object) -> object:
     return sorted(item) if isinstance(item, frozenset) else str(item)
-
-
-def _bytes(array: np.ndarray) -> memoryview:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
+import xxhash
 
 from .. import backends
 from ..native import ort
@@ -16,7 +17,7 @@ from ..translators.precision.scales import Range
 from ..translators.precision.selection import Selection
 from ..translators.rewrites import REWRITES, Graph
 from ..translators.subgraph import input_name
-from . import statistics
+from . import statistics, weight_store
 
 #: The inputs of one call that are not compiled in, by position.
 Sample: TypeAlias = dict[int, np.ndarray]
@@ -37,6 +38,12 @@ class Calibration:
         self.ready = False
         #: Rises when the ranges may have changed.
         self.version = 0
+        self._digest = xxhash.xxh3_128()
+
+    @property
+    def fingerprint(self) -> str:
+        """Stands for the samples that the ranges come from, in any process."""
+        return self._digest.hexdigest() if self.ready else ""
 
     def add(self, arguments: Sequence[Argument], inputs: Sequence[np.ndarray | None], enough: bool) -> bool:
         """Take one call's inputs, after which there may be `enough`. Returns False if they are of no use."""
@@ -46,6 +53,7 @@ class Calibration:
             return False
         new = not any(_same(sample, other) for other in (*self._kept, *self._unmeasured))
         if new:
+            self._note(sample)
             self._unmeasured.append({index: array.copy() for index, array in sample.items()})
             if not self._kept or _bytes([*self._kept, sample]) <= _KEPT_BYTES:
                 self._kept.append(self._unmeasured[-1])
@@ -58,6 +66,9 @@ class Calibration:
     def start_over(self) -> None:
         """The weights have changed."""
         self._ranges, self._unmeasured = {}, list(self._kept)
+        self._digest.reset()
+        for sample in self._kept:
+            self._note(sample)
 
     def ranges(self, arguments: Sequence[Argument]) -> Mapping[Key, Range]:
         """Over all samples so far, with the weights of `arguments`."""
@@ -74,6 +85,9 @@ class Calibration:
             with suppress(Unsupported):  # TensorFlow answers, or refuses, calls of these shapes.
                 self._measure([first.get(index, argument) for index, argument in enumerate(arguments)], samples)
         return self._ranges
+
+    def _note(self, sample: Sample) -> None:
+        self._digest.update(repr({index: weight_store.digest(array) for index, array in sample.items()}).encode())
 
     def _measure(self, arguments: Sequence[Argument], samples: Sequence[Sample]) -> None:
         keys: list[Key] = []

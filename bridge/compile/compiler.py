@@ -2,23 +2,30 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from .. import backends, counters, dumps, logs
+from .. import backends, events, logs
 from ..backends import Backend
-from ..native import ort
+from ..native import library, ort
+from ..records import ClusterRecord
 from ..settings import EXACT, Settings
 from ..translators import Argument, Builder, Subgraph, Unsupported, translate
 from ..translators.fusion import with_own_ops
-from ..translators.subgraph import output_name
-from ..translators.translation import GUARD
-from . import cache, conditions
+from ..translators.model import Model
+from . import cache, conditions, optimizing, weight_store
 from .calibration import Calibration
 from .variants import Variants
 
 #: With less work a cluster gets no worker threads. They would wake too late, while TensorFlow's still spin.
 _WORK_FOR_THREADS = 10_000_000
+
+#: Sharing weights costs a second session, which is not worth it for fewer bytes than this.
+_BYTES_TO_SHARE = 1 << 20
+
+#: Roughly what a session takes beside its weights: this much, and this much for each node.
+_SESSION_BYTES, _NODE_BYTES = 200_000, 4000
 
 
 @dataclass(frozen=True)
@@ -27,11 +34,10 @@ class Engine:
     session: ort.Session
     feeds: list[int]
     guarded: bool
-    precision: str = EXACT
-
-    def fetches(self, count: int) -> list[str]:
-        """The names of the model's outputs, for a cluster that has `count`."""
-        return [*map(output_name, range(count)), *[GUARD] * self.guarded]
+    precision: str
+    weight_bytes: int
+    own_bytes: int  # What goes with its session alone.
+    pack: weight_store.Pack | None  # What it shares with other sessions.
 
 
 @dataclass
@@ -44,7 +50,6 @@ class Compilation:
     fault: bool = False  # The reason is a failure of the bridge, not a limit.
     cached: bool = False
     seconds: float = 0.0
-    weight_bytes: int = 0
     note: str | None = None  # Why its engines are exact, if a lower precision was asked for.
     calibrated: bool = False  # It has convolutions that int8 needs samples for.
 
@@ -53,78 +58,104 @@ def inputs_read(subgraph: Subgraph) -> set[int]:
     return {index for index, node in enumerate(subgraph.inputs) if node.name in subgraph.needed_at_compile_time}
 
 
-def compile_cluster(
-    subgraph: Subgraph,
-    arguments: Sequence[Argument],
-    settings: Settings,
-    dump: Path | None,
-    calibration: Calibration | None = None,
-) -> Compilation:
-    """Never raises. `dump` is the path, less its suffix, at which to write the ONNX.
+class Compiler:
+    """Compiles one cluster, for any shapes."""
 
-    Without a `calibration`, int8 convolutions are calibrated on the elements of `arguments`.
-    """
-    start, candidates = time.perf_counter(), {each.name: each for each in backends.resolve(settings.backend)}
-    cacheable = settings.cache_dir and settings.precision == EXACT  # An int8 model depends on the samples seen.
-    path = cache.locate(subgraph, arguments, settings, list(candidates)) if cacheable else None
-    result = _from_cache(path, candidates, dump) if path else None
-    if result is None:
-        result, parts = _compile(subgraph, arguments, settings, dump, calibration)
-        if path and parts:
-            cache.store(path, cache.Entry(result.program, parts), settings.cache_size_mb << 20)
-    result.seconds = time.perf_counter() - start
-    counters.add(compilations=bool(result.engines) and not result.cached, compile_ms=result.seconds * 1e3)
-    return result
+    def __init__(self, subgraph: Subgraph, settings: Settings, calibration: Calibration, record: ClusterRecord) -> None:
+        self._subgraph, self._settings, self._calibration, self._record = subgraph, settings, calibration, record
 
+    def compile(self, arguments: Sequence[Argument]) -> Compilation:
+        """A translation or a session that fails is no error here: it becomes the result's `reason`."""
+        start, settings = time.perf_counter(), self._settings
+        variants = Variants(self._subgraph, arguments, settings, self._calibration)
+        candidates = {each.name: each for each in backends.resolve(settings.backend)}
+        path = settings.cache_dir and cache.locate(
+            self._subgraph, arguments, settings, [*candidates, self._calibration.fingerprint]
+        )
+        result = self._from_cache(path, candidates) if path else None
+        if result is None:
+            result = self._translate(arguments, variants, path)
+        if any(engine.pack for engine in result.engines):
+            library.core().tfbridge_trim_memory()
+        result.seconds = time.perf_counter() - start
+        return result
 
-def _from_cache(path: Path, candidates: dict[str, Backend], dump: Path | None) -> Compilation | None:
-    try:
-        entry = cache.load(path)
-        result = Compilation(entry.program, cached=True)
-        for part in entry.parts:
-            _open(result, candidates[part.backend], part, dump)
-    except Exception as error:
-        logs.debug.debug("no usable cache entry at %s: %r", path, error)
-        return None
-    return result
+    def refusal(self, arguments: Sequence[Argument], reason: str) -> Compilation:
+        """One that leaves calls like this one to TensorFlow."""
+        return Compilation(conditions.program(arguments, inputs_read(self._subgraph)), reason=reason)
 
-
-def _open(result: Compilation, backend: Backend, part: cache.Part, dump: Path | None, precision: str = EXACT) -> None:
-    model, threads = part.model, part.threads
-    session = dumps.open_and_dump(backend, model, threads, dump) if dump else backend.open(model, threads)
-    result.engines.append(Engine(backend, session, part.feeds, part.guarded, precision))
-    result.weight_bytes = max(result.weight_bytes, sum(each.nbytes for each in model.weights.values()))
-
-
-def _compile(
-    subgraph: Subgraph,
-    arguments: Sequence[Argument],
-    settings: Settings,
-    dump: Path | None,
-    calibration: Calibration | None,
-) -> tuple[Compilation, list[cache.Part]]:
-    result, parts = Compilation(), []
-    failures, scopes = [], []
-    for variant in (variants := Variants(subgraph, arguments, settings, calibration)):
-        backend = variant.backend
-        b = Builder(backend.target)  # Backends differ in their kernels, so each has its own translation.
+    def _from_cache(self, path: Path, candidates: dict[str, Backend]) -> Compilation | None:
         try:
-            rewrites = with_own_ops(variant.rewrites) if backend.has_own_ops else variant.rewrites
-            translation = translate(subgraph, arguments, b, rewrites)
-            threads = settings.thread_count if translation.work >= _WORK_FOR_THREADS else 1
-            part = cache.Part(backend.name, translation.model, translation.feeds, translation.guarded, threads)
-            _open(result, variant.backend, part, dump, variant.precision)
-            variant.opened = True
+            entry = cache.load(path)
+            engines = [self._open(candidates[part.backend], part) for part in entry.parts]
+            for part in entry.parts:
+                events.model_compiled.announce(self._record, candidates[part.backend], lambda part=part: part.model)
         except Exception as error:
-            fault = not isinstance(error, Unsupported)
-            logs.debug.debug("backend %s does not compile the cluster: %s", backend.name, error, exc_info=fault)
-            failures.append((f"compiling failed: {error!r}" if fault else str(error), fault, b.scope))
-            continue
-        parts.append(part)
-        scopes.append(b.scope)
-    result.note, result.calibrated = variants.note, variants.calibrated
-    if not result.engines:
-        result.reason, result.fault, _ = failures[0]
-        scopes = [scope for _, _, scope in failures]
-    result.program = conditions.program(arguments, inputs_read(subgraph), *scopes)
-    return result, parts
+            logs.debug.debug("no usable cache entry at %s: %r", path, error)
+            return None
+        return Compilation(entry.program, engines, cached=True, note=entry.note, calibrated=entry.calibrated)
+
+    def _translate(self, arguments: Sequence[Argument], variants: Variants, path: Path | None) -> Compilation:
+        result, parts = Compilation(), []
+        failures, scopes = [], []
+        for variant in variants:
+            backend = variant.backend
+            b = Builder(backend.target)  # Backends differ in their kernels, so each has its own translation.
+            try:
+                rewrites = with_own_ops(variant.rewrites) if backend.has_own_ops else variant.rewrites
+                found = translate(self._subgraph, arguments, b, rewrites)
+                threads = self._settings.thread_count if found.work >= _WORK_FOR_THREADS else 1
+                part = cache.Part(backend.name, found.model, found.feeds, found.guarded, threads, variant.precision)
+                engine, part = self._open_shared(backend, part) or (self._open(backend, part), part)
+                self._announce(arguments, engine.backend, variant.rewrites)
+                variant.opened = True
+            except Exception as error:
+                fault = not isinstance(error, Unsupported)
+                logs.debug.debug("backend %s does not compile the cluster: %s", backend.name, error, exc_info=fault)
+                failures.append((f"compiling failed: {error!r}" if fault else str(error), fault, b.scope))
+                continue
+            result.engines.append(engine)
+            parts.append(part)
+            scopes.append(b.scope)
+        result.note, result.calibrated = variants.note, variants.calibrated
+        if not result.engines:
+            result.reason, result.fault, _ = failures[0]
+            scopes = [scope for _, _, scope in failures]
+        result.program = conditions.program(arguments, inputs_read(self._subgraph), *scopes)
+        if path and parts:
+            entry = cache.Entry(result.program, parts, result.note, result.calibrated)
+            cache.store(path, entry, self._settings.cache_size_mb << 20)
+        return result
+
+    def _announce(self, arguments: Sequence[Argument], backend: Backend, rewrites: Sequence[Any]) -> None:
+        def standard_model() -> Model:
+            return translate(self._subgraph, arguments, backend.target, rewrites).model
+
+        events.model_compiled.announce(self._record, backend, standard_model)
+
+    def _open_shared(self, backend: Backend, part: cache.Part) -> tuple[Engine, cache.Part] | None:
+        """Optimize first, where the result is worth sharing or keeping."""
+        if not backend.shares_weights or (_weight_bytes(part) < _BYTES_TO_SHARE and not self._settings.cache_dir):
+            return None
+        try:
+            optimized = replace(part, model=optimizing.optimize(backend, part.model), optimized=True)
+            return self._open(backend, optimized), optimized
+        except (OSError, ort.OrtError) as error:  # There may be no room for temporary files.
+            logs.debug.debug("%s keeps weights of its own: %r", self._record.name, error)
+            return None
+
+    def _open(self, backend: Backend, part: cache.Part) -> Engine:
+        model, weight_bytes, pack = part.model, _weight_bytes(part), None
+        own_bytes = _SESSION_BYTES + _NODE_BYTES * len(model.proto.graph.node)
+        if part.precision != EXACT and backend.takes_precision_hint:
+            backend = backend.with_precision_hint(part.precision)
+        if part.optimized:
+            shared = weight_store.share(model.weights)
+            session, pack = backend.load(replace(model, weights=shared.arrays), part.threads, shared.pack), shared.pack
+        else:
+            session, own_bytes = backend.open(model, part.threads), own_bytes + weight_bytes
+        return Engine(backend, session, part.feeds, part.guarded, part.precision, weight_bytes, own_bytes, pack)
+
+
+def _weight_bytes(part: cache.Part) -> int:
+    return sum(each.nbytes for each in part.model.weights.values())

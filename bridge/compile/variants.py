@@ -23,7 +23,7 @@ _HALVES: dict[str, np.dtype] = {"float16": FLOAT16, "bfloat16": BFLOAT16}
 
 @dataclass
 class Variant:
-    """One model to compile. Only its translation settles `backend` and `precision`."""
+    """One model to compile. Only its translation settles `precision`."""
 
     backend: Backend
     rewrites: Sequence[Callable[[Graph], None]]
@@ -33,9 +33,8 @@ class Variant:
 
 class Variants:
     def __init__(
-        self, subgraph: Subgraph, arguments: Sequence[Argument], settings: Settings, calibration: Calibration | None
+        self, subgraph: Subgraph, arguments: Sequence[Argument], settings: Settings, calibration: Calibration
     ) -> None:
-        """Without a `calibration`, the elements of `arguments` are the only sample."""
         self._subgraph, self._arguments, self._settings, self._calibration = subgraph, arguments, settings, calibration
         #: Why a model is exact although lower precision was asked for.
         self.note: str | None = None
@@ -45,8 +44,8 @@ class Variants:
     def __iter__(self) -> Iterator[Variant]:
         """Compile each before asking for the next."""
         for backend in backends.resolve(self._settings.backend):
-            if self._may_lower(backend):
-                yield (variant := self._lowered(backend))
+            if self._can_reduce(backend):
+                yield (variant := self._reduced(backend))
                 # Under `auto` an exact engine stands by, and is the rival in the race.
                 if variant.opened and (variant.precision == EXACT or self._settings.policy != "auto"):
                     continue
@@ -54,7 +53,7 @@ class Variants:
                     self.note = f"runs exact, since its {self._settings.precision} model did not compile"
             yield Variant(backend, REWRITES)
 
-    def _may_lower(self, backend: Backend) -> bool:
+    def _can_reduce(self, backend: Backend) -> bool:
         precision = self._settings.precision
         if precision == EXACT:
             return False
@@ -70,42 +69,34 @@ class Variants:
         self.note = f"runs exact, since {self._settings.precision} cannot help on backend {backend.name}: {obstacle}"
         logs.warn_once(f"everything {self.note}")
 
-    def _lowered(self, backend: Backend) -> Variant:
+    def _reduced(self, backend: Backend) -> Variant:
         precision, selection = self._settings.precision, Selection(self._subgraph, self._settings.precision_exclude)
 
-        def lower(graph: Graph) -> None:
+        def reduce(graph: Graph) -> None:
             self.note = "runs exact, since it has no product with frozen float32 weights that is not excluded"
             if not has_weighted_layers(graph, selection):
                 return
             if precision == "int8":
                 changed = self._quantize(graph, selection, hardware.weight_limit(backend))
             elif backend.takes_precision_hint:
-                if changed := not selection.excluded:
-                    variant.backend = backend.with_precision_hint(precision)
+                changed = not selection.excluded
                 self.note = f"runs exact, since backend {backend.name} cannot exclude single nodes"
             elif not (changed := compute_in_half(graph, selection, _HALVES[precision])):
                 self._cannot_help(backend, f"it has no {precision} kernels for these products")
             if changed:
                 variant.precision, self.note = precision, None
 
-        variant = Variant(backend, [*REWRITES, lower])
+        variant = Variant(backend, [*REWRITES, reduce])
         return variant
 
     def _quantize(self, graph: Graph, selection: Selection, limit: int) -> bool:
         clip_before_pools(graph)
         self.calibrated = bool(measured_values(graph, selection))
         if self.calibrated:
-            calibration = self._calibration or self._from_arguments()
-            if not calibration.ready:
+            if not self._calibration.ready:
                 self.note = "runs exact until it has seen enough inputs that vary, to calibrate int8 on"
                 return False
-            quantize_images(graph, selection, limit, calibration.ranges(self._arguments))
+            quantize_images(graph, selection, limit, self._calibration.ranges(self._arguments))
         quantize_products(graph, selection, limit)
         self.note = "runs exact, since none of its products suits the int8 kernels"
         return graph.has("QLinearConv", "DynamicQuantizeMatMul", "MatMulIntegerToFloat")
-
-    def _from_arguments(self) -> Calibration:
-        calibration = Calibration(self._subgraph, self._settings)
-        if not calibration.add(self._arguments, [argument.elements for argument in self._arguments], enough=True):
-            logs.warn_once("this runs exact: int8 convolutions need real inputs to calibrate on, and got constant ones")
-        return calibration

@@ -1,21 +1,20 @@
 """Measures how far a backend's values are from TensorFlow's, and finds the node at which they part."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from .. import numeric
+from .. import deviation
 from ..passes.graph import computes
 from ..runtime import reference
+from ..runtime.unattached import UnattachedCluster
 from ..settings import Settings
-from ..tensor import Tensor
 from ..translators import Subgraph, Unsupported, nodes
 from ..translators.control.list_ops import VARIANT
 from ..translators.nodes import NodeDef, Port
-from .running import Runner
 
 
 @dataclass(frozen=True)
@@ -38,32 +37,22 @@ class Tolerance:
 
     def compare(self, name: str, op: str | None, actual: np.ndarray, expected: np.ndarray) -> Difference:
         """Integers, booleans, strings and shapes must be equal."""
-        size = expected.size
-        if actual.shape != expected.shape:
-            return Difference(name, op, False, math.inf, math.inf, size, size)
-        if not size or expected.dtype.kind in "OSU":
-            wrong = int(np.count_nonzero(actual != expected))
-            return Difference(name, op, not wrong, math.inf if wrong else 0.0, math.inf if wrong else 0.0, wrong, size)
-        wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-        got, want = (numeric.astype(Tensor(array), wide) for array in (actual, expected))
-        scale = numeric.max(numeric.where(abs(want) < math.inf, abs(want), 0)).item()
-        gaps = numeric.where(numeric.isclose(got, want, 0, 0, equal_nan=True), 0, abs(got - want))
-        largest = numeric.max(numeric.where(gaps == gaps, gaps, math.inf)).item()
-        if expected.dtype.kind in "biu":
-            close = Tensor(actual) == Tensor(expected)
-        else:
-            atol = self.rtol * scale if self.atol is None else self.atol
-            close = numeric.isclose(got, want, self.rtol, atol, equal_nan=True)
-        wrong = size - numeric.count_nonzero(close).item()
-        relative = largest / scale if scale else math.inf if largest else 0.0
-        return Difference(name, op, not wrong, largest, relative, wrong, size)
+        found = deviation.measure(actual, expected)
+        wrong = found.unequal
+        if wrong and not found.exact_type and actual.shape == expected.shape:
+            atol = self.rtol * found.largest_value if self.atol is None else self.atol
+            wrong = deviation.count_outside(actual, expected, self.rtol, atol)
+        relative = deviation.ratio(found.largest_gap, found.largest_value)
+        return Difference(
+            name, op, not wrong and found.largest_gap < math.inf, found.largest_gap, relative, wrong, found.size
+        )
 
 
 def first_in_cluster(
-    runner: Runner, frozen: Collection[int], inputs: Sequence[np.ndarray], tolerance: Tolerance, settings: Settings
+    cluster: UnattachedCluster, inputs: Sequence[np.ndarray], tolerance: Tolerance, settings: Settings
 ) -> Difference | None:
     """The first of a cluster's nodes that is out of tolerance, when both engines start from these inputs."""
-    subgraph = runner.subgraph
+    subgraph = cluster.subgraph
     edges = {node.name for node in (*subgraph.inputs, *subgraph.outputs)}
     body = [node for node in subgraph.graph.node if node.name not in edges]
     used = {port for node in subgraph.graph.node for port in nodes.data_inputs(node)}
@@ -76,9 +65,9 @@ def first_in_cluster(
     probe = Subgraph.build((node.attr["dtype"].type for node in subgraph.inputs), body, ports)
     probe.graph.versions.CopyFrom(subgraph.graph.versions)
     # Making each value an output undoes the fusions, so a fault in one of them shows only in the cluster as it runs.
-    for each in (Runner(probe, frozen, settings), runner):
+    for each in (UnattachedCluster(probe, settings, {}, cluster.fixed), cluster):
         with suppress(Unsupported):
-            values = zip(each.subgraph.outputs, each.run(inputs), reference.run(each.subgraph, inputs))
+            values = zip(each.subgraph.outputs, each.run_in_backend(inputs), reference.run(each.subgraph, inputs))
             for output, actual, expected in values:
                 node = producer(each.subgraph.nodes, (output.name, 0))
                 if not (difference := tolerance.compare(node.name, node.op, actual, expected)).ok:

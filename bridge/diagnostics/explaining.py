@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from .. import api, records
-from ..frontend import bypass, capture, pipeline
+from .. import api, private, records
+from ..frontend import bypass, capture, functions, pipeline, xla
 from ..frontend.tracing import Trace, trace
 from ..passes import Context
 from ..passes.graph import XLA_REASON
-from ..runtime import kernels
+from ..runtime import controllers
 from ..settings import Settings
 from ..translators.nodes import GraphDef
 from .reports import Report, summarize
@@ -27,15 +27,23 @@ def explain(fn: Any, /, *args: Any, **settings: object) -> Report:
         rewritten(traced, graph, context, wanted)
         return summarize([pipeline.describe(graph, context, wanted)])
 
+    def look_without_xla(graph: GraphDef, context: Context) -> Report:
+        pipeline.transform(graph, context, wanted, lambda *stage: None)
+        return summarize([pipeline.describe(graph, context, wanted)])
+
     bypass.check_optimizer()
+    if wanted.wrap_calls and xla.may_replace(functions.traits_of(private.inference_definition(traced.function))):
+        direct = capture.inspect(traced, wanted, look_without_xla, portable=True)
+        if direct.clusters and not direct.declined:
+            return direct
     return capture.inspect(traced, wanted, look)
 
 
 def report() -> Report:
     """Say what the bridge has done with each graph of this process, and how each cluster has run."""
     if records.graphs:
-        kernels.reap()
-    return summarize(list(records.graphs), activity=True)
+        controllers.tidy()
+    return summarize(list(records.graphs), activity=True, all_functions=True)
 
 
 def rewritten(traced: Trace, graph: GraphDef, context: Context, settings: Settings) -> GraphDef:

@@ -1,15 +1,17 @@
 """The reports of `explain` and `report`."""
 
 import collections
+import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 
-from .. import counters
+from .. import counters, events, logs, records
 from ..passes.context import Edge
-from ..records import ClusterRecord, GraphRecord
+from ..records import ClusterRecord, DeclinedNode, GraphRecord
+from .gains import FunctionActivity, in_plain_words, summarize_functions
 from .printing import Printable, Table, counted
 
 _LISTED = 4  # Items in one cell of a table. The data has them all.
@@ -25,13 +27,6 @@ class TensorInfo:
     def __str__(self) -> str:
         sizes = ["..."] if self.shape is None else ["?" if size is None else str(size) for size in self.shape]
         return f"{self.dtype}[{','.join(sizes)}]"
-
-
-@dataclass(frozen=True)
-class DeclinedNode:
-    name: str
-    op: str
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -65,6 +60,8 @@ class ClusterActivity(ClusterInfo):
     bytes_to_backend: int
     bytes_to_tensorflow: int
     bytes_held: int
+    evictions: int = 0
+    race_ms: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,26 +73,36 @@ class Report(Printable):
     nodes_offloaded: int
     clusters: list[Any]  # `ClusterInfo` from `explain`, and `ClusterActivity` from `report`.
     declined: list[DeclinedNode]
+    functions: list[FunctionActivity] = field(default_factory=list)  # From `report` only.
 
     def headline(self) -> str:
+        return "\n".join(filter(None, [in_plain_words(self.functions), self._placement()]))
+
+    def _placement(self) -> str:
         if not self.graphs:
-            return (
-                "The bridge has seen no graph. It sees those that first run after enable(), and no eager or XLA code."
-            )
+            return "The bridge has seen no graph. It sees those that first run after enable(), and no single eager ops."
         where = counted(len(self.clusters), "cluster") + (f" of {self.graphs} graphs" if self.graphs > 1 else "")
-        return f"{self.nodes_offloaded} of {counted(self.nodes_seen, 'computing node')} offloaded, in {where}."
+        nodes = f"{self.nodes_offloaded} of {counted(self.nodes_seen, 'computing node')}"
+        active = [each for each in self.clusters if isinstance(each, ClusterActivity)]
+        if not active:
+            return f"{nodes} offloaded, in {where}."
+        answered, calls = sum(each.backend_runs for each in active), sum(each.calls for each in active)
+        return f"{nodes} are in {where}, and the backend answered {answered} of their {counted(calls, 'call')}."
 
     def tables(self) -> list[Table]:
         active = [each for each in self.clusters if isinstance(each, ClusterActivity)]
         activity = ["cluster", "engine", "backend calls", "TensorFlow calls", "compiled", "copies", "held", "reason"]
+        functions = ["function", "path", "calls", "times TensorFlow", "seconds saved", "reason"]
         return [
+            Table("Functions", functions, [each.row() for each in self.functions]),
             Table("Clusters", ["cluster", "backend", "ops", "inputs", "outputs"], list(map(_layout, self.clusters))),
             Table("Activity", activity, list(map(_activity, active))),
             reasons_table("Left in TensorFlow", self.declined),
         ]
 
 
-def summarize(graphs: Sequence[GraphRecord], activity: bool = False) -> Report:
+def summarize(graphs: Sequence[GraphRecord], activity: bool = False, all_functions: bool = False) -> Report:
+    """With `activity`, it also has the functions of these graphs, or else `all_functions`."""
     clusters = [
         ClusterActivity(**_facts(each), graph=graph.number, **_work(each)) if activity else ClusterInfo(**_facts(each))
         for graph in graphs
@@ -103,7 +110,16 @@ def summarize(graphs: Sequence[GraphRecord], activity: bool = False) -> Report:
     ]
     declined = [DeclinedNode(*node) for graph in graphs for node in graph.declined]
     offloaded = sum(graph.nodes_offloaded for graph in graphs)
-    return Report(len(graphs), offloaded + len(declined), offloaded, clusters, declined)
+    numbers = {graph.number for graph in graphs}
+    functions = [each for each in list(records.functions) if all_functions or numbers.intersection(each.graphs)]
+    gains = summarize_functions(functions, graphs) if activity else []
+    return Report(len(graphs), offloaded + len(declined), offloaded, clusters, declined, gains)
+
+
+@events.graph_rewritten.listen
+def _log_placement(graph: GraphRecord, *_: object) -> None:
+    if logs.placement.isEnabledFor(logging.INFO):
+        logs.placement.info("graph %d: %s", graph.number, summarize([graph]))
 
 
 def reasons_table(title: str, nodes: Iterable[DeclinedNode]) -> Table:
@@ -112,10 +128,10 @@ def reasons_table(title: str, nodes: Iterable[DeclinedNode]) -> Table:
     for node in nodes:
         groups[node.reason].append(node)
     rows = [
-        [len(group), reason, _tally(node.op for node in group), _some([node.name for node in group])]
+        [len(group), reason, _tally(node.op for node in group), _some([f"{node.name} ({node.op})" for node in group])]
         for reason, group in sorted(groups.items(), key=lambda item: -len(item[1]))
     ]
-    return Table(title, ["count", "reason", "ops", "nodes"], rows)
+    return Table(title, ["count", "reason", "ops, with counts", "for example"], rows)
 
 
 def _facts(record: ClusterRecord) -> dict[str, Any]:
@@ -135,14 +151,16 @@ def _facts(record: ClusterRecord) -> dict[str, Any]:
 
 def _work(record: ClusterRecord) -> dict[str, Any]:
     counts = record.past_counts.copy()
-    for kernel in record.kernels.copy():
-        counts.update(counters.native(kernel) or {})
+    for number in record.native_ids.copy():
+        counts.update(counters.native(number) or {})
     known = {
         **vars(record),
         "calls": counts["backend_runs"] + counts["tensorflow_runs"],
-        "backend_ms": counts["backend_ns"] / 1e6,
-        "tensorflow_ms": counts["tensorflow_ns"] / 1e6,
+        "backend_ms": counts["backend_nanoseconds"] / 1e6,
+        "tensorflow_ms": counts["tensorflow_nanoseconds"] / 1e6,
     }
+    if record.bypassed:
+        known |= {"engine": "tensorflow", "reason": "its function is faster untouched"}
     return {name: known.get(name, counts[name]) for name in ClusterActivity.__annotations__ if name != "graph"}
 
 
@@ -166,7 +184,8 @@ def _activity(cluster: ClusterActivity) -> list[object]:
         f"{cluster.compilations} in {cluster.compile_ms:,.0f} ms",
         f"{copies} ({_size(cluster.bytes_to_backend + cluster.bytes_to_tensorflow)})" if copies else "0",
         _size(cluster.bytes_held),
-        cluster.reason or "",
+        cluster.reason
+        or (f"{counted(cluster.evictions, 'compilation')} dropped for max_memory_mb" * bool(cluster.evictions)),
     ]
 
 

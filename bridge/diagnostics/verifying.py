@@ -18,6 +18,7 @@ from ..passes import Context
 from ..passes.context import Cluster
 from ..passes.graph import computes
 from ..runtime import agreement, reference
+from ..runtime.unattached import UnattachedCluster
 from ..settings import Settings
 from ..translators import Unsupported
 from ..translators.nodes import GraphDef, NodeDef
@@ -25,7 +26,6 @@ from .differences import Difference, Tolerance, first_in_cluster, producer
 from .explaining import rewritten
 from .printing import Printable, Table, counted
 from .reports import DeclinedNode, reasons_table
-from .running import Runner
 
 _KEPT_CALLS = 4  # Of each cluster, to look for the first difference in. One inside a loop has many.
 
@@ -89,13 +89,17 @@ def verify(
     wanted, traced = replace(api.effective_settings(**settings), policy="always"), trace(fn, args)
     if not traced.has_values:
         raise TypeError("verify runs the function, so it needs values for its arguments, and got a tf.TensorSpec")
-    before, trial = _variables(traced), _Trial(traced, wanted)
+    before, backend_run = _variables(traced), _BackendRun(traced, wanted)
     expected, expected_state = _run(traced, before, wanted, lambda graph, context: _seeded(graph))
-    actual, actual_state = _run(traced, before, wanted, trial.edit)
+    actual, actual_state = _run(traced, before, wanted, backend_run.edit)
 
     if rtol is None:
-        rtol = max((agreement.tolerance(each.cluster.subgraph) for each in trial.stand_ins), default=0.0)
-        rtol = max(rtol, wanted.precision_limit) if any(each.runner.lowered for each in trial.stand_ins) else rtol
+        rtol = max((agreement.tolerance(each.cluster.subgraph) for each in backend_run.stand_ins), default=0.0)
+        rtol = (
+            max(rtol, wanted.precision_limit)
+            if any(not each.runner.is_exact for each in backend_run.stand_ins)
+            else rtol
+        )
     tolerance = Tolerance(float(rtol), None if atol is None else float(atol))
     outputs = [tolerance.compare(name, None, *pair) for name, *pair in zip(traced.output_names(), actual, expected)]
     variables = [
@@ -105,13 +109,13 @@ def verify(
     ]
     ok = all(each.ok for each in (*outputs, *variables))
     first = None
-    if not ok and trial.has_whole_loops:  # Only with their bodies as clusters can single nodes be compared.
-        _run(traced, before, wanted, (by_turns := _Trial(traced, wanted, whole_loops=False)).edit)
+    if not ok and backend_run.has_whole_loops:  # Only with their bodies as clusters can single nodes be compared.
+        _run(traced, before, wanted, (by_turns := _BackendRun(traced, wanted, whole_loops=False)).edit)
         first = by_turns.first_in_clusters(tolerance)
     if not ok and first is None:
-        first = trial.first_difference(tolerance, outputs, variables)
-    declined = trial.declined()
-    offloaded = sum(len(each.cluster.nodes) for each in trial.stand_ins if each.answered)
+        first = backend_run.first_difference(tolerance, outputs, variables)
+    declined = backend_run.declined()
+    offloaded = sum(len(each.cluster.nodes) for each in backend_run.stand_ins if each.answered)
     if not offloaded:
         warn_once(f"verify checked nothing: no node of {traced.name} was offloaded. Its result says why.")
     limits, seen = (tolerance.rtol, tolerance.atol), offloaded + len(declined)
@@ -123,14 +127,14 @@ class _StandIn:
 
     def __init__(self, cluster: Cluster, settings: Settings, calls: list[tuple["_StandIn", list[np.ndarray]]]) -> None:
         self.cluster, self._calls = cluster, calls
-        self.frozen = {index for index, edge in enumerate(cluster.inputs) if edge.freezable}
-        self.runner = Runner(cluster.subgraph, self.frozen, settings)
+        fixed = {index for index, edge in enumerate(cluster.inputs) if edge.freezable}
+        self.runner = UnattachedCluster(cluster.subgraph, settings, {}, fixed)
         self.answered, self.reason = 0, "did not run in this call"
 
     def __call__(self, *values: Any) -> list[np.ndarray]:
         inputs = [np.asarray(value) for value in values]
         try:
-            outputs = self.runner.run(inputs)
+            outputs = self.runner.run_in_backend(inputs)
         except Unsupported as error:
             self.reason = str(error)
             return reference.run(self.cluster.subgraph, inputs)
@@ -140,7 +144,7 @@ class _StandIn:
         return outputs
 
 
-class _Trial:
+class _BackendRun:
     """The run on the backend."""
 
     def __init__(self, traced: Trace, settings: Settings, whole_loops: bool = True) -> None:
@@ -176,7 +180,7 @@ class _Trial:
 
     def first_in_clusters(self, tolerance: Tolerance) -> Difference | None:
         for stand_in, inputs in self._calls:
-            if found := first_in_cluster(stand_in.runner, stand_in.frozen, inputs, tolerance, self._settings):
+            if found := first_in_cluster(stand_in.runner, inputs, tolerance, self._settings):
                 return found
         return None
 

@@ -5,22 +5,26 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from .. import backends
+from .. import backends, events
 from ..diagnostics.reports import summarize
 from ..passes import Context
 from ..records import GraphRecord
+from ..settings import Settings
 from ..translators.composite import expanded
 from ..translators.nodes import GraphDef
 from . import dot, files, page, pbtxt, picture
-from .models import open_and_dump
+from .models import write_models
 
-__all__ = ["open_and_dump", "write_graph"]
+__all__ = ["write_graph", "write_models"]
 
 
+@events.graph_rewritten.listen
 def write_graph(
-    root: Path, record: GraphRecord, stages: Sequence[tuple[str, GraphDef]], result: GraphDef, context: Context
+    record: GraphRecord, stages: Sequence[tuple[str, GraphDef]], result: GraphDef, context: Context, settings: Settings
 ) -> None:
     """Make the graph's folder and fill it. `stages` are named after their passes; `result` is the graph that runs."""
+    if (root := settings.dump_dir) is None:
+        return
     folder = None
     with files.attempt(root):
         root.mkdir(parents=True, exist_ok=True)
@@ -40,7 +44,7 @@ def write_graph(
     def drawn() -> picture.Picture:
         backend = record.clusters[0].backend if record.clusters else "cpu"
         on_device = [each.device.memory is not None for each in backends.resolve(backend)]
-        return picture.draw(result, context, backend, on_device)
+        return picture.draw(result, context, backend, on_device, record.variable_names)
 
     files.write(folder / "graph.dot", lambda: dot.text(drawn()))
     files.write(folder / "graph.html", lambda: page.text(drawn(), folder.name, report.headline()))

@@ -14,11 +14,16 @@ def notice(graph: GraphDef) -> None:
     """Look at a graph that the plugin was offered."""
     expect_no_graph()
     if any(map(compiled_by_xla, graph.node)):
-        warn_once(
-            "part of this program is compiled by XLA, which hides it from the bridge. Pass jit_compile=False to "
-            "Keras's model.compile(), or remove jit_compile=True from tf.function. (Keras chooses XLA by itself when "
-            "it sees a GPU, and always for grouped convolutions.)"
-        )
+        warn_of_xla()
+
+
+def warn_of_xla() -> None:
+    warn_once(
+        "part of this program is compiled by XLA, which hides it from the bridge unless the whole call can be "
+        "direct. Pass jit_compile=False to Keras's model.compile(), or remove jit_compile=True from tf.function. "
+        "(Keras chooses XLA by itself when it sees a GPU. It always does for grouped convolutions, which the "
+        "bridge therefore takes in inference only.)"
+    )
 
 
 def expect_no_graph() -> None:
@@ -45,7 +50,7 @@ def check_at_exit() -> None:
     check_optimizer()
     if not _any_graph:
         warn_once(
-            "no graph reached the bridge, so it did nothing. It does not see eager code, functions with "
-            "jit_compile=True, or functions that first ran before enable(). Wrap the model's call in tf.function, or "
-            "use Keras's predict() or fit(), after enable()."
+            "no graph reached the bridge, so it did nothing. It does not see single eager ops, or "
+            "functions that first ran before enable(), and takes few that have jit_compile=True. Wrap the model's "
+            "call in tf.function, or use Keras's predict() or fit(), after enable()."
         )

@@ -19,6 +19,8 @@ from ..translators.nodes import GraphDef
 from . import bypass, pipeline, plugin
 from .tracing import Trace
 
+LAST_ARGUMENT = "tfbridge_may_run"  # A copy has this one more.
+
 _T = TypeVar("_T")
 _numbers = itertools.count()
 
@@ -38,18 +40,24 @@ def inspect(trace: Trace, settings: Settings, look: Callable[[GraphDef, Context]
         found.append(look(graph, context))
         return graph
 
-    # The last input is no boolean. TensorFlow checks that after it has optimized the function, before any of it runs.
-    inputs, device = [*trace.inputs, tf.constant(0)], tf.device("CPU:0") if portable else nullcontext()
-    with _copy(trace, portable) as name, _intercepted(settings, keep), device, suppress(tf.errors.InvalidArgumentError):
-        private.call_function(name, inputs, len(trace.function.outputs))
+    with _intercepted(settings, keep):
+        prepare_copy(_definitions(trace, portable), trace.inputs, portable)
     return found[0]
+
+
+def prepare_copy(definitions: Sequence[Any], inputs: Sequence[Any], portable: bool) -> None:
+    """Have TensorFlow optimize a copy of the first function, which calls the others, and run none of it."""
+    # The last input is no boolean. TensorFlow checks that after it has optimized the function, before any of it runs.
+    inputs, device = [*inputs, tf.constant(0)], tf.device("CPU:0") if portable else nullcontext()
+    with _copy(definitions, portable) as name, device, suppress(tf.errors.InvalidArgumentError):
+        private.call_function(name, inputs, len(definitions[0].signature.output_arg))
 
 
 def run(
     trace: Trace, inputs: Sequence[Any], settings: Settings, edit: Callable[[GraphDef, Context], GraphDef]
 ) -> list[Any]:
     """The outputs of the graph that `edit` makes of the function's."""
-    with _copy(trace, False) as name, _intercepted(settings, edit):
+    with _copy(_definitions(trace, False), False) as name, _intercepted(settings, edit):
         return private.call_function(name, [*inputs, tf.constant(True)], len(trace.function.outputs))
 
 
@@ -82,14 +90,17 @@ def _intercepted(settings: Settings, edit: Callable[[GraphDef, Context], GraphDe
         raise outcome[0]
 
 
-@contextmanager
-def _copy(trace: Trace, portable: bool) -> Iterator[str]:
-    """Registers the copy for the length of the block, and gives its name. It takes one more input, a boolean."""
-    originals = [trace.function.function_def]
-    calls = any(attr.HasField("func") for node in originals[0].node_def for attr in node.attr.values())
+def _definitions(trace: Trace, portable: bool) -> list[Any]:
+    """The function's, and then those of its callees if they need copies too."""
+    main = trace.function.function_def
+    calls = any(attr.HasField("func") for node in main.node_def for attr in node.attr.values())
     library = trace.function.graph.as_graph_def().library.function if portable or calls else []
-    if portable or any(_VARIANT_OF in each.attr for each in library):
-        originals += library
+    return [main, *library] if portable or any(_VARIANT_OF in each.attr for each in library) else [main]
+
+
+@contextmanager
+def _copy(originals: Sequence[Any], portable: bool) -> Iterator[str]:
+    """Registers the copy for the length of the block, and gives its name. It takes one more input, a boolean."""
     suffix = f"_tfbridge_{next(_numbers)}"
     names = {each.signature.name: each.signature.name + suffix for each in originals}
     with ExitStack() as stack:
@@ -98,7 +109,7 @@ def _copy(trace: Trace, portable: bool) -> Iterator[str]:
             definition.CopyFrom(original)
             definition.signature.name = names[original.signature.name]
             if original is originals[0]:
-                definition.signature.input_arg.add(name="tfbridge_may_run", type=tf.bool.as_datatype_enum)
+                definition.signature.input_arg.add(name=LAST_ARGUMENT, type=tf.bool.as_datatype_enum)
                 if definition.attr.pop(XLA, None) is not None:
                     definition.attr.pop("_noinline", None)
             for attrs in (definition.attr, *(node.attr for node in definition.node_def)):

@@ -13,13 +13,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import counters, logs, private, versions
-from ..native import grappler, library, ort
-from ..native.library import Event
-from ..runtime import background, kernels, weights
+from .. import counters, events, logs, private, records, versions
+from ..native import binding, grappler, layouts, library
+from ..native.layouts import Event
+from ..runtime import background, collector, controllers, warm_ups
 from ..settings import Settings
 from ..translators.nodes import GraphDef
-from . import bypass, pipeline
+from . import bypass, graph_cache, pipeline
 
 #: The settings for graphs that run for the first time. None while the bridge is off.
 _settings: Settings | None = None
@@ -27,6 +27,7 @@ _settings: Settings | None = None
 #: Takes a graph and the facts for its `Context`, and gives the graph to run.
 Hook = Callable[[GraphDef, dict[str, Any]], GraphDef]
 _hooks: dict[int, Hook] = {}  # By thread.
+_callers: dict[int, pipeline.Caller | None] = {}  # By thread.
 _installing = threading.Lock()
 
 _has_threads = False  # A graph has run, or a provider has started, so a forked child would lack their threads.
@@ -43,11 +44,12 @@ def switch(settings: Settings | None) -> None:
         )
         return
     if settings is not None:
-        with _installing:
-            install()
+        ensure_installed()
         _has_threads |= settings.backend.partition(":")[0] != "cpu"
     elif _settings is None:
         return
+    if settings != _settings:
+        graph_cache.clear()
     _settings = settings
     library.core().tfbridge_list_copies(settings is not None and "copies" in settings.log)
     library.core().tfbridge_set_enabled(settings is not None)
@@ -60,8 +62,7 @@ def current() -> Settings | None:
 @contextmanager
 def intercepting(hook: Hook) -> Iterator[None]:
     """Give this thread's next graph to `hook` in place of the passes, whether the bridge is on or off."""
-    with _installing:
-        install()
+    ensure_installed()
     _hooks[threading.get_ident()] = hook
     library.core().tfbridge_admit_thread(True)
     try:
@@ -71,36 +72,43 @@ def intercepting(hook: Hook) -> Iterator[None]:
         _hooks.pop(threading.get_ident(), None)
 
 
+def call_for(caller: pipeline.Caller | None, call: Callable[..., Any], *args: Any) -> Any:
+    """Call a function. If TensorFlow prepares the caller's graph meanwhile, the plugin knows whose it is."""
+    thread = threading.get_ident()
+    outer, _callers[thread] = _callers.get(thread), caller
+    try:
+        return call(*args)
+    finally:
+        _callers[thread] = outer
+        if outer is None:
+            del _callers[thread]
+
+
+def ensure_installed() -> None:
+    with _installing:
+        install()
+
+
 @cache
 def install() -> None:
     """Once only: TensorFlow aborts the process when a second plugin registers for the CPU."""
     versions.require_tensorflow()
-    core, api, ort_table = library.core(), library.tensorflow(), ort.table()
+    core, api = library.core(), library.tensorflow()
     if rivals := _other_plugins():
         raise RuntimeError(
             f"tfbridge cannot run beside another Grappler plugin for the CPU, and found {', '.join(rivals)}. "
             "Uninstall it, or set TFBRIDGE_DISABLE=1."
         )
-    if missing := core.tfbridge_bind(api._handle, ort_table):
-        raise RuntimeError(f"TensorFlow {tf.__version__} lacks {missing.decode()}, which tfbridge needs")
-    config, run_options = _fallback_config().SerializeToString(), tf.compat.v1.RunOptions(inter_op_thread_pool=-1)
-    core.tfbridge_configure_fallback(config, len(config), run_options.SerializeToString(), run_options.ByteSize())
+    binding.bind()
+    if not core.tfbridge_knows_tensors():
+        logs.warn_once(f"TensorFlow {tf.__version__}'s tensors have a new layout, so each call compares all weights")
     python = ctypes.pythonapi
-    core.tfbridge_open_gate(_handle, python.PyGILState_Check, python.PyGILState_Ensure, python.PyGILState_Release)
+    names = ("Check", "Ensure", "Release", "GetThisThreadState")
+    core.tfbridge_open_gate(_handle, *(getattr(python, f"PyGILState_{name}") for name in names))
     library.checked(core.tfbridge_register_kernel)
     library.checked(api.TF_LoadPluggableDeviceLibrary, bytes(library.PATH))
     atexit.register(_close)
     os.register_at_fork(after_in_child=_after_fork)
-
-
-def _fallback_config() -> Any:
-    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
-    config.intra_op_parallelism_threads = tf.config.threading.get_intra_op_parallelism_threads()
-    # A pool of its own: the caller's may have no thread to spare.
-    threads = max(tf.config.threading.get_inter_op_parallelism_threads(), 0)
-    config.session_inter_op_thread_pool.add(global_name="tfbridge", num_threads=threads)
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
-    return config
 
 
 def _other_plugins() -> list[str]:
@@ -128,19 +136,22 @@ def _after_fork() -> None:
 def _close() -> None:
     library.core().tfbridge_close_gate()
     background.close()
+    events.exiting.announce()
     if _settings is not None:
         bypass.check_at_exit()
 
 
-@library.Handler
+@layouts.Handler
 def _handle(event: int, payload: int) -> int:
     """Runs on a helper thread while one of TensorFlow's waits. Nothing may escape from it."""
     global _has_threads
     _has_threads = True
-    with background.no_collection(), background.contained():
+    with collector.paused(), background.contained():
         if event == Event.OPTIMIZE:
-            return _optimize(library.Optimization.from_address(payload))
-        return kernels.handle(Event(event), library.Call.from_address(payload))
+            return _optimize(layouts.Optimization.from_address(payload))
+        if event == Event.GRAPH_MISSED:
+            return _note_missed_graph()
+        return controllers.handle(Event(event), layouts.Call.from_address(payload))
     return 0
 
 
@@ -152,15 +163,24 @@ def _optimize(request: Any) -> int:
             return _answer(request, hook(graph, facts))
     if settings is None or private.keeps_optimized_graph(request.caller):
         return 0
-    kernels.reap()
     graph = GraphDef.FromString(library.contents(request.graph.contents))
     if not pipeline.is_new(graph):
         return 0
     with counters.timed("rewrite_ms"):
-        weights.notice(graph)
         bypass.notice(graph)
+        caller = _callers.get(request.caller)
         with _facts(request) as facts:
-            return _answer(request, pipeline.rewrite(graph, pipeline.make_context(settings, **facts), settings))
+            record, result = pipeline.rewrite(graph, facts, settings, caller if caller and caller.owns(graph) else None)
+        if warm_up := warm_ups.running.get(request.caller):
+            warm_up.clusters.update(cluster.name for cluster in record.clusters)
+        return _answer(request, result)
+
+
+def _note_missed_graph() -> int:
+    reason = "another thread held Python's GIL for too long while TensorFlow prepared it"
+    records.remember(records.GraphRecord(declined=[("(a whole graph)", "", f"was never seen: {reason}")]))
+    logs.warn_once(f"a graph runs in TensorFlow, since {reason}")
+    return 0
 
 
 @contextmanager

@@ -11,8 +11,6 @@
 
 struct TF_Status;
 struct TF_Tensor;
-struct TF_Graph;
-struct TF_Operation;
 struct TF_Session;
 struct TF_OpKernelConstruction;
 struct TF_OpKernelContext;
@@ -20,10 +18,6 @@ struct TF_Buffer {
   const void* data;
   size_t length;
   void (*deallocator)(void*, size_t);
-};
-struct TF_Output {
-  TF_Operation* operation;
-  int index;
 };
 enum { TF_OK = 0, TF_ABORTED = 10, TF_INTERNAL = 13 };
 
@@ -57,25 +51,19 @@ enum { TF_OK = 0, TF_ABORTED = 10, TF_INTERNAL = 13 };
   X(OpKernelConstruction_GetAttrSize, void, (TF_OpKernelConstruction*, const char*, int*, int*, TF_Status*))      \
   X(OpKernelConstruction_GetAttrString, void, (TF_OpKernelConstruction*, const char*, char*, size_t, TF_Status*)) \
   X(NumInputs, int, (TF_OpKernelContext*))                                                                        \
-  X(NumOutputs, int, (TF_OpKernelContext*))                                                                       \
-  X(ExpectedOutputDataType, int, (TF_OpKernelContext*, int))                                                      \
   X(GetInput, void, (TF_OpKernelContext*, int, TF_Tensor**, TF_Status*))                                          \
   X(SetOutput, void, (TF_OpKernelContext*, int, const TF_Tensor*, TF_Status*))                                    \
   X(OpKernelContext_Failure, void, (TF_OpKernelContext*, TF_Status*))                                             \
-  X(NewGraph, TF_Graph*, ())                                                                                      \
-  X(DeleteGraph, void, (TF_Graph*))                                                                               \
-  X(NewImportGraphDefOptions, void*, ())                                                                          \
-  X(DeleteImportGraphDefOptions, void, (void*))                                                                   \
-  X(GraphImportGraphDef, void, (TF_Graph*, const TF_Buffer*, const void*, TF_Status*))                            \
-  X(GraphOperationByName, TF_Operation*, (TF_Graph*, const char*))                                                \
+  X(OpKernelConstruction_GetAttrTypeList, void, (TF_OpKernelConstruction*, const char*, int*, int, TF_Status*))   \
   X(NewSessionOptions, void*, ())                                                                                 \
   X(DeleteSessionOptions, void, (void*))                                                                          \
   X(SetConfig, void, (void*, const void*, size_t, TF_Status*))                                                    \
-  X(NewSession, TF_Session*, (TF_Graph*, const void*, TF_Status*))                                                \
-  X(DeleteSession, void, (TF_Session*, TF_Status*))                                                               \
-  X(SessionRun, void,                                                                                             \
-    (TF_Session*, const TF_Buffer*, const TF_Output*, TF_Tensor* const*, int, const TF_Output*, TF_Tensor**, int, \
-     const TF_Operation* const*, int, TF_Buffer*, TF_Status*))
+  X(NewDeprecatedSession, TF_Session*, (const void*, TF_Status*))                                                 \
+  X(DeleteDeprecatedSession, void, (TF_Session*, TF_Status*))                                                     \
+  X(ExtendGraph, void, (TF_Session*, const void*, size_t, TF_Status*))                                            \
+  X(Run, void,                                                                                                    \
+    (TF_Session*, const TF_Buffer*, const char* const*, TF_Tensor* const*, int, const char* const*, TF_Tensor**,  \
+     int, const char**, int, TF_Buffer*, TF_Status*))
 
 struct OrtStatus;
 struct OrtValue;
@@ -85,6 +73,7 @@ struct OrtShape;
 struct OrtEnv;
 struct OrtAllocator;
 struct OrtIoBinding;
+struct OrtRunOptions;
 
 // Slot in the append-only OrtApi table, name, result, parameters.
 #define TFBRIDGE_ORT_FUNCTIONS(X)                                                                              \
@@ -92,6 +81,8 @@ struct OrtIoBinding;
   X(9, Run, OrtStatus*,                                                                                        \
     (OrtSession*, const void*, const char* const*, const OrtValue* const*, size_t, const char* const*, size_t, \
      OrtValue**))                                                                                              \
+  X(39, CreateRunOptions, OrtStatus*, (OrtRunOptions**))                                                       \
+  X(46, RunOptionsSetTerminate, OrtStatus*, (OrtRunOptions*))                                                  \
   X(48, CreateTensorAsOrtValue, OrtStatus*, (OrtAllocator*, const int64_t*, size_t, int, OrtValue**))          \
   X(49, CreateTensorWithDataAsOrtValue, OrtStatus*,                                                            \
     (const OrtMemoryInfo*, void*, size_t, const int64_t*, size_t, int, OrtValue**))                            \
@@ -105,6 +96,7 @@ struct OrtIoBinding;
   X(93, ReleaseStatus, void, (OrtStatus*))                                                                     \
   X(95, ReleaseSession, void, (OrtSession*))                                                                   \
   X(96, ReleaseValue, void, (OrtValue*))                                                                       \
+  X(97, ReleaseRunOptions, void, (OrtRunOptions*))                                                             \
   X(99, ReleaseTensorTypeAndShapeInfo, void, (OrtShape*))                                                      \
   X(131, CreateAllocator, OrtStatus*, (const OrtSession*, const OrtMemoryInfo*, OrtAllocator**))               \
   X(132, ReleaseAllocator, void, (OrtAllocator*))                                                              \
@@ -144,6 +136,7 @@ struct Release {
   void operator()(OrtShape* shape) const { ort::ReleaseTensorTypeAndShapeInfo(shape); }
   void operator()(OrtAllocator* allocator) const { ort::ReleaseAllocator(allocator); }
   void operator()(OrtIoBinding* binding) const { ort::ReleaseIoBinding(binding); }
+  void operator()(OrtRunOptions* options) const { ort::ReleaseRunOptions(options); }
   void operator()(OrtStatus* status) const { ort::ReleaseStatus(status); }
 };
 template <typename T>
@@ -152,6 +145,11 @@ using Owned = std::unique_ptr<T, Release>;
 // Python reads these as arrays of pointers.
 using Tensors = std::vector<Owned<TF_Tensor>>;
 static_assert(sizeof(Owned<TF_Tensor>) == sizeof(TF_Tensor*));
+
+// A call's inputs, which its caller owns.
+using Inputs = std::vector<TF_Tensor*>;
+
+inline bool Ok(const TF_Status* status) { return tf::GetCode(status) == TF_OK; }
 
 inline TF_Tensor* const* Pointers(const Tensors& tensors) {
   return reinterpret_cast<TF_Tensor* const*>(tensors.data());

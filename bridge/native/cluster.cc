@@ -3,8 +3,17 @@
 #include <algorithm>
 #include <chrono>
 
+#include "deadline.h"
+
 namespace tfbridge {
 namespace {
+
+constexpr int64_t kCallsToRetry = 100;      // Until a review that Python did not answer is tried again.
+constexpr int64_t kLargeResult = 64 << 20;  // Bytes.
+// In a trial, the backend is stopped after this many times TensorFlow's time, and these nanoseconds.
+constexpr int64_t kTrialFactor = 20, kTrialSlack = 2'000'000'000;
+
+std::atomic<int64_t> use_clock{0};  // Orders the uses of all routes in the process.
 
 template <typename Function>
 Result Timed(Function run) {
@@ -14,62 +23,65 @@ Result Timed(Function run) {
   return result;
 }
 
-bool Ok(const TF_Status* status) { return tf::GetCode(status) == TF_OK; }
-
 }  // namespace
 
-void Cluster::Compute(TF_OpKernelContext* context) {
-  Owned<TF_Status> status(tf::NewStatus());
-  Tensors inputs(tf::NumInputs(context));
-  std::call_once(first_call_, [&] {
-    for (int i = 0; i < tf::NumOutputs(context); ++i) output_types_.push_back(tf::ExpectedOutputDataType(context, i));
-    fallback_ = std::make_unique<Fallback>(graph_, inputs.size(), output_types_.size());
-    changed_.resize(inputs.size());
-  });
-  for (size_t i = 0; i < inputs.size() && Ok(status.get()); ++i) {
-    tf::GetInput(context, i, reinterpret_cast<TF_Tensor**>(&inputs[i]), status.get());
-  }
-  const Tensors outputs = Ok(status.get()) ? Answer(inputs, status.get()) : Tensors();
-  for (size_t i = 0; i < outputs.size() && Ok(status.get()); ++i) {
-    tf::SetOutput(context, i, outputs[i].get(), status.get());
-  }
-  if (!Ok(status.get())) tf::OpKernelContext_Failure(context, status.get());
+Cluster::Cluster(int64_t id, Definition given)
+    : id(id),
+      definition(std::move(given)),
+      fallback_(definition.graph, definition.inputs, definition.output_types.size()),
+      changed_(definition.inputs, 0) {}
+
+Answer Cluster::Run(const Inputs& inputs, Mode mode, TF_Status* status) {
+  auto route = (enabled || admitted) && mode != Mode::kTensorFlowOnly ? Choose(inputs, status) : nullptr;
+  if (!Ok(status) || mode == Mode::kCompileOnly) return {};
+  Tensors outputs = RunRoute(route.get(), inputs, mode, status);
+  if (!Ok(status)) outputs.clear();
+  return {std::move(outputs), std::move(route)};
 }
 
-Tensors Cluster::Answer(const Tensors& inputs, TF_Status* status) {
-  const auto route = enabled ? Choose(inputs, status) : nullptr;
-  if (!Ok(status)) return {};
-  if (route && route->on_trial && !route->trying.exchange(true)) {
+Tensors Cluster::RunRoute(Route* route, const Inputs& inputs, Mode mode, TF_Status* status) {
+  if (route && route->on_trial && result_bytes_ <= route->trial_bytes && !route->trying.exchange(true)) {
     Tensors outputs = Try(*route, inputs, status);
     route->trying = false;
     return outputs;
   }
   Result backend = RunBackend(route ? route->EngineAt(route->chosen).get() : nullptr, inputs);
-  if (backend.outcome == Result::kAnswered) return Count(std::move(backend), true);
+  if (backend.outcome == Outcome::kAnswered) {
+    route->NoteTime(backend.nanoseconds);
+    return Count(std::move(backend), true);
+  }
+  if (mode == Mode::kBackendOnly && backend.outcome == Outcome::kDeclined) return {};
   Result tensorflow = RunTensorFlow(inputs, status);
+  if (route) route->NoteTime(backend.nanoseconds + tensorflow.nanoseconds);
   // A call that fails in both engines is the user's error, not ours.
-  if (backend.outcome == Result::kFailed && Ok(status)) Tell(Event::kFailure, inputs, route->id, 0, {&backend}, status);
-  return Count(std::move(tensorflow), false);
+  if (backend.outcome == Outcome::kFailed && Ok(status)) Tell(Event::kFailure, inputs, route, 0, {&backend}, status);
+  return mode == Mode::kBackendOnly ? Tensors() : Count(std::move(tensorflow), false);
 }
 
-std::shared_ptr<Route> Cluster::Choose(const Tensors& inputs, TF_Status* status) {
+std::shared_ptr<Route> Cluster::Choose(const Inputs& inputs, TF_Status* status) {
   // Python answers nonzero to have us look again. Other threads may undo its work, so the looks are bounded.
   for (int look = 0; look < 8; ++look) {
     int64_t generation;
-    auto route = Find(inputs, generation);
-    if (route) {
-      if (route->calls_to_review-- != 0) return route;
-      if (Tell(Event::kReview, inputs, route->id, generation, {}, status)) continue;
-      int64_t unanswered = -1;
-      route->calls_to_review.compare_exchange_strong(unanswered, 100);  // The gate was shut.
-      return route;
+    if (auto route = Find(inputs, generation)) {
+      if (!Review(*route, inputs, generation, status)) return route;
+    } else if (misses_to_skip-- > 0 || !Tell(Event::kMiss, inputs, nullptr, generation, {}, status)) {
+      break;
     }
-    if (misses_to_skip-- > 0 || !Tell(Event::kMiss, inputs, 0, generation, {}, status)) break;
   }
   return nullptr;
 }
 
-std::shared_ptr<Route> Cluster::Find(const Tensors& inputs, int64_t& generation) {
+// Counts the call, and shows it to Python if a review is due. Returns whether to look for a route again.
+bool Cluster::Review(Route& route, const Inputs& inputs, int64_t generation, TF_Status* status) {
+  const int64_t calls = ++route.calls;
+  if (calls <= route.review_at || route.reviewing.exchange(true)) return false;
+  route.review_at = calls + kCallsToRetry;  // Python sets its own number, unless the gate is shut.
+  const bool again = Tell(Event::kReview, inputs, &route, generation, {}, status);
+  route.reviewing = false;
+  return again;
+}
+
+std::shared_ptr<Route> Cluster::Find(const Inputs& inputs, int64_t& generation) {
   std::unique_lock lock(mutex_);
   const auto routes = routes_;
   generation = generation_;
@@ -91,44 +103,65 @@ std::shared_ptr<Route> Cluster::Find(const Tensors& inputs, int64_t& generation)
       if (stale.empty()) break;
     }
   }
-  if (found) found->last_used = ++clock_;
+  if (found) found->last_used = ++use_clock;
   if (stale.empty()) return found;
   lock.lock();
-  auto kept = std::make_shared<Routes>(*routes_);
+  const auto old = routes_;
+  auto kept = std::make_shared<Routes>(*old);
   for (const auto& route : stale) kept->erase(std::remove(kept->begin(), kept->end(), route), kept->end());
   for (int64_t input : changed) changed_[input] = 1;
   routes_ = std::move(kept);
+  lock.unlock();  // Before the stale routes go.
   return found;
 }
 
-Tensors Cluster::Try(Route& route, const Tensors& inputs, TF_Status* status) {
+Tensors Cluster::Try(Route& route, const Inputs& inputs, TF_Status* status) {
   std::vector<Result> results(route.engines.size() + 1);
   std::vector<Result*> shown;
   for (auto& result : results) shown.push_back(&result);
   do {
-    // Each goes first in turn, so that none always finds the inputs in cache.
+    // Each goes first in turn, so that none always finds the inputs in cache. Large results take less memory with
+    // TensorFlow last, since it works in place.
     static std::atomic<size_t> turn;
-    const size_t first = turn++;
+    const size_t first = result_bytes_ > kLargeResult ? 0 : turn++;
+    for (auto& result : results) result = {};
     for (size_t step = 0; step < results.size(); ++step) {
       const size_t index = (first + step) % results.size();
+      const int64_t time_limit = tensorflow_nanoseconds_ ? kTrialFactor * tensorflow_nanoseconds_ + kTrialSlack : 0;
       results[index] = index == route.engines.size() ? RunTensorFlow(inputs, status)
-                                                     : RunBackend(route.EngineAt(index).get(), inputs);
+                                                     : RunBackend(route.EngineAt(index).get(), inputs, time_limit);
     }
-  } while (Ok(status) && Tell(Event::kTrial, inputs, route.id, 0, shown, status));
+  } while (Ok(status) && Tell(Event::kTrial, inputs, &route, 0, shown, status));
   const int chosen = route.chosen;
-  const bool backend = Ok(status) && chosen != Route::kTensorFlow && results[chosen].outcome == Result::kAnswered;
+  const bool backend = Ok(status) && chosen != kTensorFlow && results[chosen].outcome == Outcome::kAnswered;
   return Count(std::move(backend ? results[chosen] : results.back()), backend);
 }
 
-Result Cluster::RunBackend(const Engine* engine, const Tensors& inputs) {
+Result Cluster::RunBackend(const Engine* engine, const Inputs& inputs, int64_t time_limit) {
   const Work work;
-  Result result = engine && work.allowed ? Timed([&] { return engine->Run(inputs, counters); }) : Result();
-  if (!result.copies.empty()) Tell(Event::kCopies, inputs, 0, 0, {&result}, Owned<TF_Status>(tf::NewStatus()).get());
+  if (!engine || !work.allowed) return {};
+  Result result;
+  if (time_limit) {
+    Deadline deadline(time_limit);
+    result = Timed([&] { return engine->Run(inputs, counters, deadline.options()); });
+    if (deadline.End() && result.outcome == Outcome::kFailed) result.outcome = Outcome::kDeclined;
+  } else {
+    result = Timed([&] { return engine->Run(inputs, counters); });
+  }
+  if (!result.copies.empty()) {
+    Tell(Event::kCopies, inputs, nullptr, 0, {&result}, Owned<TF_Status>(tf::NewStatus()).get());
+  }
   return result;
 }
 
-Result Cluster::RunTensorFlow(const Tensors& inputs, TF_Status* status) {
-  return Timed([&] { return Result{Result::kAnswered, fallback_->Run(inputs, status), {}}; });
+Result Cluster::RunTensorFlow(const Inputs& inputs, TF_Status* status) {
+  Result result = Timed([&] { return Result{Outcome::kAnswered, fallback_.Run(inputs, status), {}}; });
+  if (!Ok(status)) return result;
+  int64_t bytes = 0;
+  for (const auto& output : result.outputs) bytes += tf::TensorByteSize(output.get());
+  result_bytes_ = bytes;
+  tensorflow_nanoseconds_ = result.nanoseconds;
+  return result;
 }
 
 Tensors Cluster::Count(Result result, bool backend) {
@@ -137,17 +170,32 @@ Tensors Cluster::Count(Result result, bool backend) {
   return std::move(result.outputs);
 }
 
-int Cluster::Tell(Event event, const Tensors& inputs, int64_t route, int64_t generation,
+int Cluster::Tell(Event event, const Inputs& inputs, const Route* route, int64_t generation,
                   const std::vector<Result*>& results, TF_Status* status) {
-  std::vector<Call::Attempt> attempts;
+  std::vector<Attempt> attempts;
   for (const Result* r : results) {
     attempts.push_back({Pointers(r->outputs), r->error.c_str(), r->outcome, r->nanoseconds, r->copies.data(),
                         static_cast<int64_t>(r->copies.size())});
   }
   const std::string changed = (std::lock_guard(mutex_), changed_);
-  Call call{id, route, generation, {graph_.data(), graph_.size(), nullptr}, {spec_.data(), spec_.size(), nullptr},
-            Pointers(inputs), static_cast<int64_t>(inputs.size()), static_cast<int64_t>(output_types_.size()),
-            changed.data(), attempts.data(), static_cast<int64_t>(attempts.size()), {}};
+  Call call{};
+  call.cluster = id;
+  call.generation = generation;
+  if (route) {
+    call.route = route->id;
+    call.route_calls = route->calls;
+    call.unusual_calls = route->unusual_calls;
+  }
+  call.result_bytes = result_bytes_;
+  call.caller = pthread_self();
+  call.graph = {definition.graph.data(), definition.graph.size(), nullptr};
+  call.spec = {definition.spec.data(), definition.spec.size(), nullptr};
+  call.inputs = inputs.data();
+  call.input_count = inputs.size();
+  call.output_count = definition.output_types.size();
+  call.changed = changed.data();
+  call.attempts = attempts.data();
+  call.attempt_count = attempts.size();
   const int answer = EnterPython(event, &call);
   if (call.error[0]) tf::SetStatus(status, TF_INTERNAL, call.error);
   return call.error[0] ? 0 : answer;
@@ -161,7 +209,7 @@ void Cluster::Add(std::shared_ptr<Route> route, size_t limit) {
   const auto older = [](const auto& a, const auto& b) { return a->last_used < b->last_used; };
   if (routes->size() >= limit) routes->erase(std::min_element(routes->begin(), routes->end(), older));
   for (const auto& weight : route->weights) changed_[weight.input()] = 0;
-  route->last_used = ++clock_;
+  route->last_used = ++use_clock;
   const auto freezes_less = [&](const auto& other) { return other->weights.size() < route->weights.size(); };
   routes->insert(std::find_if(routes->begin(), routes->end(), freezes_less), route);
   routes_ = std::move(routes);

@@ -3,25 +3,14 @@
 
 #include <array>
 #include <atomic>
-#include <cstdint>
+
+#include "shared.h"
 
 namespace tfbridge {
 
-// Keep in step with COUNTERS in bridge/native/library.py.
-enum Counter {
-  kBackendRuns,
-  kTensorFlowRuns,
-  kBackendNanoseconds,
-  kTensorFlowNanoseconds,
-  kCopiesToBackend,
-  kCopiesToTensorFlow,
-  kBytesToBackend,
-  kBytesToTensorFlow,
-  kCounters
-};
-
 struct Counters {
   std::array<std::atomic<int64_t>, kCounters> values{};
+  bool in_totals = true;  // Whether the process's counters include these.
 
   static Counters& Process() {
     static Counters process;
@@ -34,7 +23,7 @@ struct Counters {
 
   void Add(Counter counter, int64_t amount) {
     values[counter].fetch_add(amount, std::memory_order_relaxed);
-    Process().values[counter].fetch_add(amount, std::memory_order_relaxed);
+    if (in_totals) Process().values[counter].fetch_add(amount, std::memory_order_relaxed);
   }
 };
 

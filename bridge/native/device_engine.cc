@@ -1,7 +1,6 @@
 #include "device_engine.h"
 
-#include <cstring>
-
+#include "internals.h"
 #include "values.h"
 
 namespace tfbridge {
@@ -22,18 +21,13 @@ std::vector<bool> OnDevice(Query query, const OrtSession* session, size_t count)
   return on_device;
 }
 
-bool SameBytes(const TF_Tensor* a, const TF_Tensor* b) {
-  const size_t bytes = tf::TensorByteSize(a);
-  return bytes == tf::TensorByteSize(b) && std::memcmp(tf::TensorData(a), tf::TensorData(b), bytes) == 0;
-}
-
 }  // namespace
 
 DeviceEngine::DeviceEngine(const EngineSpec& spec, std::vector<int> output_types)
     : Engine(spec, std::move(output_types)),
       memory_(spec.memory),
       environment_(spec.environment),
-      keeping_(spec.keeping, spec.keeping + spec.feed_count),
+      kinds_(spec.kinds, spec.kinds + spec.feed_count),
       mirror_bytes_(spec.mirror_bytes),
       input_mirrors_(feeds_.size()),
       output_mirrors_(output_types_.size()) {}
@@ -53,22 +47,23 @@ void DeviceEngine::Prepare() const {
   allocator_ = Create<OrtAllocator>(ort::CreateAllocator, session_.get(), memory_);
 }
 
-void DeviceEngine::Answer(const Tensors& inputs, Counters& counters, Result& result) const {
+void DeviceEngine::Answer(const Inputs& inputs, const OrtRunOptions* options, Counters& counters,
+                          Result& result) const {
   std::lock_guard lock(DeviceMutex());
   if (!allocator_) Prepare();
   Mirrors in_use;
   Values fed;
   for (size_t at = 0; at < feeds_.size(); ++at) {
-    fed.push_back(Feed(at, inputs[feeds_[at]].get(), in_use, counters, result));
+    fed.push_back(Feed(at, inputs[feeds_[at]], in_use, counters, result));
   }
-  Values fetched = RunBound(fed);
+  Values fetched = RunBound(fed, options);
   fed.clear();
   in_use.clear();
   Mirror::EvictBeyond(mirror_bytes_);
   if (guarded()) {
     const bool on_device = output_on_device_.back();
     const auto guard = on_device ? Download(fetched.back().get(), kFloat) : Adopt(std::move(fetched.back()), kFloat);
-    if (on_device) Count(Copy::kGuard, 0, sizeof(float), counters, result);
+    if (on_device) Count(CopyReason::kGuard, 0, sizeof(float), counters, result);
     if (*static_cast<float*>(tf::TensorData(guard.get())) != 0) return;
   }
   for (size_t index = 0; index < output_types_.size(); ++index) {
@@ -78,12 +73,12 @@ void DeviceEngine::Answer(const Tensors& inputs, Counters& counters, Result& res
     }
     const TF_Tensor* tensor = result.outputs.emplace_back(Download(fetched[index].get(), output_types_[index])).get();
     const size_t bytes = tf::TensorByteSize(tensor);
-    Count(Copy::kResult, index, bytes, counters, result);
+    Count(CopyReason::kResult, index, bytes, counters, result);
     output_mirrors_[index] =
         bytes ? std::make_shared<Mirror>(memory_, Hold(tensor), std::move(fetched[index]), this) : nullptr;
   }
   Mirror::EvictBeyond(mirror_bytes_);
-  result.outcome = Result::kAnswered;
+  result.outcome = Outcome::kAnswered;
 }
 
 // The value to bind for one input. It may be a view of a mirror, which is then added to `in_use`.
@@ -92,34 +87,33 @@ Owned<OrtValue> DeviceEngine::Feed(size_t position, const TF_Tensor* tensor, Mir
   const size_t bytes = tf::TensorByteSize(tensor);
   if (!input_on_device_[position]) return Wrap(tensor);
   if (bytes == 0) return Allocate(allocator_.get(), tensor);
-  const int64_t keeping = keeping_[position];
+  const bool stays = kinds_[position] != InputKind::kTensor;
+  const bool by_bytes = kinds_[position] == InputKind::kVariable && MayChangeInPlace(tensor);
   auto mirror = Mirror::Find(memory_, tensor);
   auto& kept = input_mirrors_[position];
-  if (!mirror && keeping == kByBytes && kept && kept->host() && SameBytes(kept->host(), tensor)) {
+  if (!mirror && by_bytes && kept && kept->host() && SameBytes(kept->host(), tensor)) {
     mirror = Mirror::Find(memory_, kept->host());
   }
   if (!mirror) {
     auto device = Allocate(allocator_.get(), tensor);
     Transfer(Wrap(tensor).get(), device.get());
-    Count(keeping == kNotKept ? Copy::kInput : Copy::kVariable, feeds_[position], bytes, counters, result);
-    if (keeping == kNotKept) return device;
-    auto host = keeping == kByAddress ? Hold(tensor) : TensorLike(device.get(), tf::TensorType(tensor));
-    if (keeping == kByBytes) std::memcpy(tf::TensorData(host.get()), tf::TensorData(tensor), bytes);
-    mirror = std::make_shared<Mirror>(memory_, std::move(host), std::move(device), this);
+    Count(stays ? CopyReason::kVariable : CopyReason::kInput, feeds_[position], bytes, counters, result);
+    if (!stays) return device;
+    mirror = std::make_shared<Mirror>(memory_, by_bytes ? Duplicate(tensor) : Hold(tensor), std::move(device), this);
   }
   in_use.push_back(mirror);
-  if (keeping != kNotKept) kept = mirror;
+  if (stays) kept = mirror;
   return View(memory_, Data(mirror->device()), tensor);
 }
 
-DeviceEngine::Values DeviceEngine::RunBound(const Values& fed) const {
+DeviceEngine::Values DeviceEngine::RunBound(const Values& fed, const OrtRunOptions* options) const {
   const auto binding = Create<OrtIoBinding>(ort::CreateIoBinding, session_.get());
   for (size_t at = 0; at < fed.size(); ++at) Check(ort::BindInput(binding.get(), input_names_[at], fed[at].get()));
   for (size_t at = 0; at < output_names_.size(); ++at) {
     Check(ort::BindOutputToDevice(binding.get(), output_names_[at], output_on_device_[at] ? memory_ : HostMemory()));
   }
   Check(ort::SynchronizeBoundInputs(binding.get()));
-  Check(ort::RunWithBinding(session_.get(), nullptr, binding.get()));
+  Check(ort::RunWithBinding(session_.get(), options, binding.get()));
   Check(ort::SynchronizeBoundOutputs(binding.get()));
   OrtAllocator* heap;
   OrtValue** values;

@@ -8,10 +8,6 @@ namespace tfbridge {
 
 class DeviceEngine : public Engine {
  public:
-  // Whether an input stays on the device after its upload, and how a later call knows it. Keep in step with
-  // bridge/native/library.py.
-  enum Keeping : int64_t { kNotKept, kByAddress, kByBytes };
-
   DeviceEngine(const EngineSpec& spec, std::vector<int> output_types);
   ~DeviceEngine() override;
 
@@ -19,17 +15,17 @@ class DeviceEngine : public Engine {
   using Values = std::vector<Owned<OrtValue>>;
   using Mirrors = std::vector<std::shared_ptr<Mirror>>;
 
-  void Answer(const Tensors& inputs, Counters& counters, Result& result) const override;
+  void Answer(const Inputs& inputs, const OrtRunOptions* options, Counters& counters, Result& result) const override;
   void Prepare() const;
   Owned<OrtValue> Feed(size_t position, const TF_Tensor* tensor, Mirrors& in_use, Counters& counters,
                        Result& result) const;
-  Values RunBound(const Values& fed) const;
+  Values RunBound(const Values& fed, const OrtRunOptions* options) const;
   Owned<TF_Tensor> Download(const OrtValue* value, int type) const;
   void Transfer(const OrtValue* from, OrtValue* to) const;
 
   const OrtMemoryInfo* const memory_;
   const OrtEnv* const environment_;
-  const std::vector<int64_t> keeping_;
+  const std::vector<InputKind> kinds_;
   const size_t mirror_bytes_;
 
   // These are used under DeviceMutex.

@@ -3,57 +3,37 @@
 
 #include <string>
 
-#include "api.h"
 #include "counters.h"
+#include "shared.h"
 
 namespace tfbridge {
-
-// One transfer of a tensor. Keep in step with bridge/native/library.py.
-struct Copy {
-  enum Why : int64_t { kInput, kVariable, kResult, kGuard, kAlignment };  // The first two go to the backend.
-  Why why;
-  int64_t index, bytes;  // The index is of a cluster input or output.
-};
 
 // Whether results list their copies, for the log.
 inline std::atomic<bool> listing_copies{false};
 
 struct Result {
-  enum { kAnswered, kDeclined, kFailed } outcome = kDeclined;  // Declined: a guard wants TensorFlow's answer.
+  Outcome outcome = Outcome::kDeclined;
   Tensors outputs;
   std::string error;
   int64_t nanoseconds = 0;
   std::vector<Copy> copies;
 };
 
-// How Python describes an engine. Keep in step with bridge/native/library.py.
-struct EngineSpec {
-  OrtSession* session;
-  const int64_t* feeds;  // The cluster inputs that the model takes.
-  int64_t feed_count;
-  int64_t guarded;
-  int64_t finite_only;  // Decline a call with a NaN or an infinity among its feeds.
-  // The rest is for a backend with memory of its own. Otherwise `memory` is null.
-  const OrtMemoryInfo* memory;
-  const OrtEnv* environment;
-  const int64_t* keeping;  // A `Keeping` for each feed.
-  int64_t mirror_bytes;
-};
-
 // Wraps TensorFlow's buffers as inputs, and hands ORT's over as outputs, without a copy.
 class Engine {
  public:
   Engine(const EngineSpec& spec, std::vector<int> output_types);  // Takes the session over.
-  virtual ~Engine() = default;
-  Result Run(const Tensors& inputs, Counters& counters) const;
+  virtual ~Engine();
+  Result Run(const Inputs& inputs, Counters& counters, const OrtRunOptions* options = nullptr) const;
 
  protected:
-  virtual void Answer(const Tensors& inputs, Counters& counters, Result& result) const;
+  virtual void Answer(const Inputs& inputs, const OrtRunOptions* options, Counters& counters, Result& result) const;
   bool guarded() const { return output_names_.size() > output_types_.size(); }
   void AdoptOutput(Owned<OrtValue> value, Counters& counters, Result& result) const;  // As the result's next output.
-  static void Count(Copy::Why why, size_t index, size_t bytes, Counters& counters, Result& result);
+  static void Count(CopyReason why, size_t index, size_t bytes, Counters& counters, Result& result);
 
   Owned<OrtSession> session_;
+  const int64_t id_;
   const bool finite_only_;
   std::vector<int64_t> feeds_;
   std::vector<int> output_types_;

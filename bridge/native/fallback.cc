@@ -18,37 +18,42 @@ TFBRIDGE_EXPORT void tfbridge_configure_fallback(const char* session_config, siz
   on_this_thread = new std::string(run_options, options_length);
 }
 
-Fallback::~Fallback() {
-  if (session_) tf::DeleteSession(session_, Owned<TF_Status>(tf::NewStatus()).get());
+Fallback::Fallback(const std::string& graph, size_t inputs, size_t outputs) : graph_(graph) {
+  for (size_t i = 0; i < inputs; ++i) names_.push_back(InputName(i) + ":0");
+  for (size_t i = 0; i < outputs; ++i) names_.push_back(OutputName(i) + ":0");
+  for (const auto& name : names_) (feeds_.size() < inputs ? feeds_ : fetches_).push_back(name.c_str());
 }
 
+Fallback::~Fallback() {
+  if (session_) tf::DeleteDeprecatedSession(session_, Owned<TF_Status>(tf::NewStatus()).get());
+}
+
+// The older of TensorFlow's two session APIs takes the nodes as they are. The newer one infers shapes again, and may
+// then reject a graph that runs, since the static shapes around the cluster are no longer there.
 void Fallback::Start(TF_Status* status) {
   std::lock_guard lock(mutex_);
   if (session_) return;
-  // The session keeps its graph alive.
-  std::unique_ptr<TF_Graph, void (*)(TF_Graph*)> graph(tf::NewGraph(), tf::DeleteGraph);
-  std::unique_ptr<void, void (*)(void*)> import(tf::NewImportGraphDefOptions(), tf::DeleteImportGraphDefOptions),
-      options(tf::NewSessionOptions(), tf::DeleteSessionOptions);
-  const TF_Buffer buffer{graph_.data(), graph_.size(), nullptr};
-  tf::GraphImportGraphDef(graph.get(), &buffer, import.get(), status);
-  if (tf::GetCode(status) != TF_OK) return;
-  const auto find = [&](const std::string& name) { return tf::GraphOperationByName(graph.get(), name.c_str()); };
-  for (size_t i = 0; i < feeds_.size(); ++i) feeds_[i] = {find(InputName(i)), 0};
-  for (size_t i = 0; i < fetches_.size(); ++i) fetches_[i] = {find(OutputName(i)), 0};
+  const std::unique_ptr<void, void (*)(void*)> options(tf::NewSessionOptions(), tf::DeleteSessionOptions);
   tf::SetConfig(options.get(), config->data(), config->size(), status);
-  session_ = tf::NewSession(graph.get(), options.get(), status);
+  TF_Session* session = tf::NewDeprecatedSession(options.get(), status);
+  if (!session) return;
+  tf::ExtendGraph(session, graph_.data(), graph_.size(), status);
+  if (Ok(status)) {
+    session_ = session;
+  } else {
+    tf::DeleteDeprecatedSession(session, Owned<TF_Status>(tf::NewStatus()).get());
+  }
 }
 
-Tensors Fallback::Run(const Tensors& inputs, TF_Status* status) {
+Tensors Fallback::Run(const Inputs& inputs, TF_Status* status) {
   Start(status);
-  if (tf::GetCode(status) != TF_OK) return {};
+  if (!Ok(status)) return {};
   // Running branches side by side pays for the change of threads only in a long run.
   const TF_Buffer inline_run{on_this_thread->data(), on_this_thread->size(), nullptr};
   const auto start = std::chrono::steady_clock::now();
   Tensors outputs(fetches_.size());
-  tf::SessionRun(session_, slow_ ? nullptr : &inline_run, feeds_.data(), Pointers(inputs), feeds_.size(),
-                 fetches_.data(), reinterpret_cast<TF_Tensor**>(outputs.data()), fetches_.size(), nullptr, 0, nullptr,
-                 status);
+  tf::Run(session_, slow_ ? nullptr : &inline_run, feeds_.data(), inputs.data(), feeds_.size(), fetches_.data(),
+          reinterpret_cast<TF_Tensor**>(outputs.data()), fetches_.size(), nullptr, 0, nullptr, status);
   slow_ = std::chrono::steady_clock::now() - start > std::chrono::milliseconds(2);
   return outputs;
 }

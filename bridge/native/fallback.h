@@ -11,17 +11,17 @@ namespace tfbridge {
 
 class Fallback {
  public:
-  Fallback(const std::string& graph, size_t inputs, size_t outputs)
-      : graph_(graph), feeds_(inputs), fetches_(outputs) {}
+  Fallback(const std::string& graph, size_t inputs, size_t outputs);
   ~Fallback();
   // On failure `status` holds the error that plain TensorFlow would have raised.
-  Tensors Run(const Tensors& inputs, TF_Status* status);
+  Tensors Run(const Inputs& inputs, TF_Status* status);
 
  private:
   void Start(TF_Status* status);
 
   const std::string& graph_;
-  std::vector<TF_Output> feeds_, fetches_;
+  std::vector<std::string> names_;
+  std::vector<const char*> feeds_, fetches_;
   std::mutex mutex_;
   TF_Session* session_ = nullptr;
   std::atomic<bool> slow_{false};

@@ -9,20 +9,28 @@
 #include <system_error>
 #include <thread>
 
-#include "api.h"
-
 namespace tfbridge {
+
+// The time that callers have waited for Python. A call during which it has not risen did none of the bridge's chores.
+extern "C" {
+__attribute__((visibility("default"))) std::atomic<int64_t> tfbridge_gate_nanoseconds{0};
+}
+
 namespace {
+
+// A graph that is turned away is never offered again. So a thread that came from Python, and needs the GIL anyway to
+// return, waits far longer for it.
+constexpr std::chrono::seconds kPatience{1}, kPatienceOfPythonThreads{60};
 
 struct Python {
   int (*handle)(int event, void* payload);
   int (*holds_gil)();
   int (*take_gil)();
   void (*release_gil)(int);
+  void* (*thread_state)();
 } python;
 
 std::atomic<int> working{0};
-thread_local bool admitted = false;  // This thread may enter Python even while the bridge is off.
 std::atomic<int> abandoned{0};  // Helper threads still waiting for a GIL that their caller gave up on.
 
 struct Visit {
@@ -39,6 +47,7 @@ void Help(const std::shared_ptr<Visit>& visit, Event event, void* payload) {
   std::unique_lock lock(visit->mutex);
   if (visit->state == Visit::kAbandoned) {
     --abandoned;
+    if (event == Event::kOptimize && enabled) python.handle(static_cast<int>(Event::kGraphMissed), nullptr);
   } else {
     visit->state = Visit::kRunning;
     lock.unlock();
@@ -59,7 +68,10 @@ Work::~Work() { --working; }
 
 int EnterPython(Event event, void* payload) {
   auto visit = std::make_shared<Visit>();
-  if (!visit->work.allowed || abandoned > 0 || python.holds_gil()) return 0;
+  if (!visit->work.allowed || python.holds_gil()) return 0;
+  const bool patient = event == Event::kOptimize && python.thread_state();
+  if (abandoned > 0 && !patient) return 0;
+  const auto start = std::chrono::steady_clock::now();
   try {
     std::thread(Help, visit, event, payload).detach();
   } catch (const std::system_error&) {
@@ -67,21 +79,23 @@ int EnterPython(Event event, void* payload) {
   }
   std::unique_lock lock(visit->mutex);
   const auto done = [&] { return visit->state == Visit::kDone; };
-  if (!visit->changed.wait_for(lock, std::chrono::seconds(1), done) && visit->state == Visit::kWaiting) {
+  const auto patience = patient ? kPatienceOfPythonThreads : kPatience;
+  if (!visit->changed.wait_for(lock, patience, done) && visit->state == Visit::kWaiting) {
     visit->state = Visit::kAbandoned;
     ++abandoned;
     return 0;
   }
   visit->changed.wait(lock, done);
+  tfbridge_gate_nanoseconds += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
   return visit->answer;
 }
 
 TFBRIDGE_EXPORT void tfbridge_open_gate(int (*handle)(int, void*), int (*holds_gil)(), int (*take_gil)(),
-                                        void (*release_gil)(int)) {
-  python = {handle, holds_gil, take_gil, release_gil};
+                                        void (*release_gil)(int), void* (*thread_state)()) {
+  python = {handle, holds_gil, take_gil, release_gil, thread_state};
   pthread_atfork(nullptr, nullptr, [] {  // The child has none of the threads that were working.
     enabled = false;
-    working = 0;
+    working = abandoned = 0;
   });
 }
 

@@ -3,17 +3,19 @@
 
 #include <atomic>
 
-namespace tfbridge {
+#include "shared.h"
 
-// Keep in step with bridge/native/library.py.
-enum class Event { kOptimize, kMiss, kReview, kTrial, kFailure, kCopies };
+namespace tfbridge {
 
 // False after disable(), during exit and in a forked child. Clusters then run in TensorFlow.
 inline std::atomic<bool> enabled{false};
 
 // Runs Python's handler and returns its answer. Returns 0 without running it if the bridge is off, the caller holds
-// the GIL, or the GIL cannot be had within a second: its holder may be waiting for this thread.
+// the GIL, or the GIL cannot be had in time: its holder may be waiting for this thread.
 int EnterPython(Event event, void* payload);
+
+// While set, this thread may do the bridge's work although the bridge is off.
+inline thread_local bool admitted = false;
 
 // Work that the process must not exit under. Begin it only if `allowed`.
 class Work {

@@ -8,6 +8,7 @@ from functools import cache
 from .. import private
 from ..translators.probe import PartialShape
 from . import library
+from .layouts import Buffer
 from .library import checked
 
 
@@ -38,7 +39,7 @@ def inferred_shapes(item: int) -> Iterator[Callable[[str], list[PartialShape]]]:
         checked(api.TF_GetOutputPropertiesListSize, properties, name.encode(), ctypes.byref(count))
         buffers = [api.TF_NewBuffer() for _ in range(count.value)]
         try:
-            pointers = library.array(ctypes.POINTER(library.Buffer), buffers)
+            pointers = library.array(ctypes.POINTER(Buffer), buffers)
             checked(api.TF_GetOutputPropertiesList, properties, name.encode(), pointers, count)
             return [_shape(library.contents(buffer.contents)) for buffer in buffers]
         finally:

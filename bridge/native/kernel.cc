@@ -1,6 +1,7 @@
 // Registers the cluster op and its kernel.
 #include <pthread.h>
-#include <unistd.h>
+
+#include <algorithm>
 
 #include "registry.h"
 
@@ -18,28 +19,41 @@ std::string Attribute(TF_OpKernelConstruction* construction, const char* name) {
   return text;
 }
 
-struct Kernel {
-  std::shared_ptr<Cluster> cluster;
-  pid_t process = getpid();
-};
-
-void* Create(TF_OpKernelConstruction* construction) {
-  std::lock_guard lock(registry.mutex);
-  auto cluster = std::make_shared<Cluster>(registry.next_id++, Attribute(construction, "subgraph"),
-                                           Attribute(construction, "spec"));
-  registry.alive[cluster->id] = cluster;
-  return new Kernel{std::move(cluster)};
+std::vector<int> Types(TF_OpKernelConstruction* construction, const char* name) {
+  Owned<TF_Status> status(tf::NewStatus());
+  int items = 0, length = 0;
+  tf::OpKernelConstruction_GetAttrSize(construction, name, &items, &length, status.get());
+  std::vector<int> types(std::max(items, 0));
+  tf::OpKernelConstruction_GetAttrTypeList(construction, name, types.data(), types.size(), status.get());
+  return types;
 }
 
-void Compute(void* kernel, TF_OpKernelContext* context) { static_cast<Kernel*>(kernel)->cluster->Compute(context); }
+// A kernel is one user of a cluster.
+void* Create(TF_OpKernelConstruction* construction) {
+  return registry
+      .Open({Attribute(construction, "subgraph"), Attribute(construction, "spec"), Types(construction, "Tin").size(),
+             Types(construction, "Tout")})
+      .get();
+}
 
-void Delete(void* kernel) {
-  if (static_cast<Kernel*>(kernel)->process != getpid()) return;  // A forked child would wait for its threads.
-  const std::unique_ptr<Kernel> owner(static_cast<Kernel*>(kernel));
-  std::lock_guard lock(registry.mutex);
-  registry.alive.erase(owner->cluster->id);
-  registry.dead.push_back({owner->cluster->id});
-  owner->cluster->counters.Read(&registry.dead.back()[1]);
+void Delete(void* cluster) { registry.AddUsers(static_cast<Cluster*>(cluster)->id, -1); }
+
+void Compute(void* cluster, TF_OpKernelContext* context) {
+  Owned<TF_Status> status(tf::NewStatus());
+  Inputs inputs(tf::NumInputs(context));
+  Tensors owned;
+  owned.reserve(inputs.size());
+  for (size_t i = 0; i < inputs.size() && Ok(status.get()); ++i) {
+    tf::GetInput(context, i, &inputs[i], status.get());
+    owned.emplace_back(inputs[i]);
+  }
+  if (Ok(status.get())) {
+    const Tensors outputs = static_cast<Cluster*>(cluster)->Run(inputs, Mode::kEither, status.get()).outputs;
+    for (size_t i = 0; i < outputs.size() && Ok(status.get()); ++i) {
+      tf::SetOutput(context, i, outputs[i].get(), status.get());
+    }
+  }
+  if (!Ok(status.get())) tf::OpKernelContext_Failure(context, status.get());
 }
 
 }  // namespace

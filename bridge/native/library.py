@@ -1,125 +1,48 @@
-"""Loads the native core and declares what it exports. The structures mirror those in the C++ beside this file."""
+"""Loads the native core and declares what it exports."""
 
 import ctypes
-import enum
-from ctypes import POINTER, c_char, c_char_p, c_int, c_int64, c_size_t, c_ulong, c_void_p
+from ctypes import POINTER, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p, py_object
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from .. import private
+from . import layouts
+from .layouts import Buffer, Handler, RouteState
 
 PATH = Path(__file__).with_name("libtfbridge.so")
-
-COUNTERS = (
-    "backend_runs",
-    "tensorflow_runs",
-    "backend_ns",
-    "tensorflow_ns",
-    "copies_to_backend",
-    "copies_to_tensorflow",
-    "bytes_to_backend",
-    "bytes_to_tensorflow",
-)
-TENSORFLOW = -1  # In place of an engine's index.
-NEVER = 2**62  # In place of a number of calls.
-
-
-class Event(enum.IntEnum):
-    OPTIMIZE, MISS, REVIEW, TRIAL, FAILURE, COPIES = range(6)
-
-
-class Outcome(enum.IntEnum):
-    ANSWERED, DECLINED, FAILED = range(3)
-
-
-class Why(enum.IntEnum):
-    """Of a copy. The first two go to the backend."""
-
-    INPUT, VARIABLE, RESULT, GUARD, ALIGNMENT = range(5)
-
-
-class Keeping(enum.IntEnum):
-    """Whether an input stays on a device after its upload, and how a later call knows it."""
-
-    NOT_KEPT, BY_ADDRESS, BY_BYTES = range(3)
-
-
-def _structure(name: str, **fields: Any) -> Any:
-    return type(name, (ctypes.Structure,), {"_fields_": list(fields.items())})
-
-
-Buffer = _structure("Buffer", data=c_void_p, length=c_size_t, deallocator=c_void_p)
-Optimization = _structure("Optimization", graph=POINTER(Buffer), item=c_void_p, result=c_void_p, caller=c_ulong)
-Copy = _structure("Copy", why=c_int64, index=c_int64, bytes=c_int64)
-Attempt = _structure(
-    "Attempt",
-    outputs=POINTER(c_void_p),
-    error=c_char_p,
-    outcome=c_int64,
-    nanoseconds=c_int64,
-    copies=POINTER(Copy),
-    copy_count=c_int64,
-)
-Call = _structure(
-    "Call",
-    cluster=c_int64,
-    route=c_int64,
-    generation=c_int64,
-    graph=Buffer,
-    spec=Buffer,
-    inputs=POINTER(c_void_p),
-    input_count=c_int64,
-    output_count=c_int64,
-    changed=POINTER(ctypes.c_bool),
-    attempts=POINTER(Attempt),
-    attempt_count=c_int64,
-    error=c_char * 2048,
-)
-EngineSpec = _structure(
-    "EngineSpec",
-    session=c_void_p,
-    feeds=POINTER(c_int64),
-    feed_count=c_int64,
-    guarded=c_int64,
-    finite_only=c_int64,
-    memory=c_void_p,
-    environment=c_void_p,
-    keeping=POINTER(c_int64),
-    mirror_bytes=c_int64,
-)
-WeightSpec = _structure("WeightSpec", input=c_int64, tensor=c_void_p, by_bytes=c_int64)
-RouteSpec = _structure(
-    "RouteSpec",
-    id=c_int64,
-    program=POINTER(c_int64),
-    steps=c_int64,
-    weights=POINTER(WeightSpec),
-    weight_count=c_int64,
-    engines=POINTER(EngineSpec),
-    engine_count=c_int64,
-)
-Steering = _structure("Steering", chosen=c_int64, on_trial=c_int64, calls_to_review=c_int64, dropped_engines=c_int64)
-Handler = ctypes.CFUNCTYPE(c_int, c_int, c_void_p)
 
 _P = c_void_p
 _CORE = {
     "tfbridge_bind": (c_char_p, _P, _P),
-    "tfbridge_open_gate": (None, Handler, _P, _P, _P),
+    "tfbridge_open_gate": (None, Handler, _P, _P, _P, _P),
     "tfbridge_set_enabled": (None, c_int),
     "tfbridge_admit_thread": (None, c_int),
     "tfbridge_close_gate": (None,),
     "tfbridge_fill_buffer": (c_int, _P, c_char_p, c_size_t),
     "tfbridge_configure_fallback": (None, c_char_p, c_size_t, c_char_p, c_size_t),
     "tfbridge_register_kernel": (None, _P),
-    "tfbridge_add_route": (None, c_int64, POINTER(RouteSpec), POINTER(Steering), c_int64),
+    "tfbridge_open_cluster": (c_int64, c_char_p, c_size_t, c_char_p, c_size_t, _P, c_size_t, c_int),
+    "tfbridge_add_users": (c_int64, c_int64, c_int64),
+    "tfbridge_add_route": (None, c_int64, POINTER(layouts.RouteSpec), POINTER(RouteState), c_int64),
     "tfbridge_remove_route": (None, c_int64, c_int64),
-    "tfbridge_steer": (c_int, c_int64, c_int64, POINTER(Steering)),
+    "tfbridge_update_route": (None, c_int64, c_int64, POINTER(RouteState)),
+    "tfbridge_last_used": (c_int64, c_int64, c_int64),
     "tfbridge_skip_misses": (None, c_int64, c_int64),
     "tfbridge_counters": (c_int, c_int64, _P),
-    "tfbridge_reap": (c_int64, _P),
+    "tfbridge_next_dead_cluster": (c_int64, _P),
+    "tfbridge_next_released_engine": (c_int64,),
     "tfbridge_allocator": (_P, _P),
-    "tfbridge_hold": (_P, _P),
+    "tfbridge_trim_memory": (None,),
+    "tfbridge_hold": (_P, _P, c_int),
+    "tfbridge_knows_tensors": (c_int,),
+    "tfbridge_may_change_in_place": (c_int, _P),
+    "tfbridge_bind_eager": (c_char_p, _P, _P, _P),
+    "tfbridge_learn_variable_layout": (c_int, py_object, py_object),
+    "tfbridge_new_plan": (_P, POINTER(layouts.PlanSpec)),
+    "tfbridge_delete_plan": (None, _P),
+    "tfbridge_call_plan": (py_object, _P, c_int64, py_object),
+    "tfbridge_is_async": (c_int, _P),
     "tfbridge_list_copies": (None, c_int),
     "tfbridge_mirrored_bytes": (c_int64,),
     "tfbridge_call_on_device": (_P, _P),  # Eight arguments for the function follow.
@@ -150,6 +73,7 @@ _SLOW = frozenset(
     [
         "tfbridge_close_gate",
         "tfbridge_add_route",
+        "tfbridge_trim_memory",
         "tfbridge_call_on_device",
         "tfbridge_mirrored_bytes",
         "TF_InferStatically",
@@ -171,7 +95,21 @@ def _declare(path: Path, signatures: dict[str, Any]) -> Any:
 def core() -> Any:
     if not PATH.exists():
         raise RuntimeError(f"tfbridge's native library {PATH} is missing; build it with `pip install .`")
+    describe = getattr(ctypes.PyDLL(str(PATH)), "tfbridge_layouts", None)
+    if describe:
+        describe.restype = c_char_p
+    if wrong := layouts.differences(describe().decode() if describe else ""):
+        raise RuntimeError(
+            f"tfbridge's native library {PATH} was built from other source ({', '.join(wrong[:3])} differ); "
+            "build it again with `pip install .`"
+        )
     return _declare(PATH, _CORE)
+
+
+@cache
+def gate_nanoseconds() -> c_int64:
+    """Its `value` is the time that calls have waited for the bridge's Python code."""
+    return c_int64.in_dll(core(), "tfbridge_gate_nanoseconds")
 
 
 @cache

@@ -2,6 +2,7 @@
 //
 // ORT's arena is no use here: one result that TensorFlow keeps would pin all of it. With plain malloc, each run faults
 // its large temporaries in again, page by page. So large blocks get huge pages, and some are kept for reuse.
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -92,6 +93,17 @@ void* AllocateOrThrow(const void* self, size_t size) {
 }
 
 }  // namespace
+
+// Gives the system what a compilation has freed.
+TFBRIDGE_EXPORT void tfbridge_trim_memory() {
+  std::deque<Block> freed;
+  std::unique_lock lock(pool.mutex);
+  freed.swap(pool.kept);
+  pool.kept_bytes = 0;
+  lock.unlock();
+  for (const Block& block : freed) munmap(block.start, block.size);
+  malloc_trim(0);
+}
 
 TFBRIDGE_EXPORT const void* tfbridge_allocator(const OrtMemoryInfo* memory) {
   const auto unlock = [] { pool.mutex.unlock(); };

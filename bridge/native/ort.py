@@ -2,17 +2,21 @@
 
 import ctypes
 import importlib.util
+import itertools
 import os
+import threading
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .. import machine, private
 from ..translators.dtypes import ONNX_TYPES
 from . import library, own_ops
 
@@ -21,7 +25,6 @@ API_VERSION = 23
 #: Positions in the append-only `OrtApi` table.
 _SLOTS = {
     "GetErrorMessage": 2,
-    "CreateEnv": 3,
     "DisableTelemetryEvents": 6,
     "CreateSessionFromArray": 8,
     "Run": 9,
@@ -38,19 +41,41 @@ _SLOTS = {
     "GetDimensionsCount": 61,
     "GetDimensions": 62,
     "GetTensorTypeAndShape": 65,
+    "CreateMemoryInfo": 68,
     "CreateCpuMemoryInfo": 69,
     "ReleaseStatus": 93,
     "ReleaseSession": 95,
     "ReleaseValue": 96,
     "ReleaseTensorTypeAndShapeInfo": 99,
     "ReleaseSessionOptions": 100,
+    "CreateEnvWithGlobalThreadPools": 119,
+    "DisablePerSessionThreads": 120,
+    "CreateThreadingOptions": 121,
+    "ReleaseThreadingOptions": 122,
     "GetAvailableProviders": 125,
     "ReleaseAvailableProviders": 126,
     "AddSessionConfigEntry": 130,
+    "SetGlobalIntraOpNumThreads": 147,
+    "SetGlobalInterOpNumThreads": 148,
+    "SetGlobalSpinControl": 149,
+    "AddInitializer": 150,
+    "SetGlobalDenormalAsZero": 155,
+    "CreatePrepackedWeightsContainer": 166,
+    "ReleasePrepackedWeightsContainer": 167,
+    "CreateSessionFromArrayWithPrepackedWeightsContainer": 169,
     "RegisterAllocator": 176,
+    "SessionOptionsSetCustomCreateThreadFn": 196,
+    "SessionOptionsSetCustomJoinThreadFn": 198,
+    "SetGlobalCustomCreateThreadFn": 199,
+    "SetGlobalCustomJoinThreadFn": 201,
+    "SessionOptionsAppendExecutionProvider_CUDA_V2": 204,
+    "CreateCUDAProviderOptions": 205,
+    "UpdateCUDAProviderOptions": 206,
+    "ReleaseCUDAProviderOptions": 208,
     "AddExternalInitializers": 210,
     "SessionOptionsAppendExecutionProvider": 216,
     "MemoryInfoGetDeviceType": 225,
+    "SetDeterministicCompute": 273,
     "RegisterExecutionProviderLibrary": 301,
     "GetEpDevices": 303,
     "SessionOptionsAppendExecutionProvider_V2": 304,
@@ -61,6 +86,10 @@ _SLOTS = {
 }
 _DTYPES = {number: dtype for dtype, number in ONNX_TYPES.items()}
 _FATAL = 4  # The log level. ORT's errors reach us as statuses, and most are expected.
+
+
+#: How long a worker waits for more work before it sleeps. TensorFlow's idle threads spin too, and need the cores back.
+_SPIN_MICROSECONDS = 30
 
 
 class OrtError(RuntimeError):
@@ -105,7 +134,7 @@ def function(name: str, on_device: bool = False) -> Any:
     address = table()[_SLOTS[name]]
     if on_device:
         return lambda *args: library.core().tfbridge_call_on_device(address, *args, *[None] * (8 - len(args)))
-    slow = name in ("CreateSessionFromArray", "Run", "ReleaseSession")
+    slow = name in ("Run", "ReleaseSession") or name.startswith("CreateSessionFromArray")
     return (ctypes.CFUNCTYPE if slow else ctypes.PYFUNCTYPE)(c_void_p)(address)
 
 
@@ -124,13 +153,55 @@ def create(name: str, *args: Any, on_device: bool = False) -> c_void_p:
     return result
 
 
-@cache
+@dataclass
+class _Pool:
+    """The threads that all sessions share. Its size is settled when ORT is first used."""
+
+    wanted: int | None = None  # The `threads` setting.
+    size: int = 0
+    environment: c_void_p | None = None
+
+
+pool = _Pool()
+_starting = threading.RLock()
+os.register_at_fork(after_in_child=lambda: setattr(pool, "size", 0))  # Its workers are gone.
+
+
 def environment() -> c_void_p:
     """Never released: results that TensorFlow still holds at exit need it."""
-    env = create("CreateEnv", _FATAL, b"tfbridge")
+    if pool.environment is None:
+        with _starting:
+            pool.environment = pool.environment or _new_environment()
+    return pool.environment
+
+
+def _new_environment() -> c_void_p:
+    core, options = library.core(), create("CreateThreadingOptions")
+    # A session with one thread needs no pool, so that setting leaves the pool's size to the default.
+    pool.size = pool.wanted if pool.wanted and pool.wanted > 1 else machine.default_threads()
+    call("SetGlobalSpinControl", options, limit_spinning(options))
+    call("SetGlobalIntraOpNumThreads", options, pool.size)
+    call("SetGlobalInterOpNumThreads", options, 1)
+    call("SetGlobalDenormalAsZero", options)  # As in TensorFlow's workers.
+    call("SetGlobalCustomCreateThreadFn", options, core.tfbridge_start_worker)
+    call("SetGlobalCustomJoinThreadFn", options, core.tfbridge_join_worker)
+    env = create("CreateEnvWithGlobalThreadPools", _FATAL, b"tfbridge", options)
+    function("ReleaseThreadingOptions")(options)
     call("DisableTelemetryEvents", env)
-    call("RegisterAllocator", env, c_void_p(library.core().tfbridge_allocator(_host_memory())))
+    call("RegisterAllocator", env, c_void_p(core.tfbridge_allocator(_host_memory())))
     return env
+
+
+def limit_spinning(options: c_void_p) -> bool:
+    """Set how long the shared workers spin, in new `OrtThreadingOptions`. Returns False if this ORT has no such field.
+
+    The C API can set it for a session's own pool only. Here the field is known by its default, -1, and by the 1 after
+    it. Without it they do not spin at all, which slows a model of many small layers by about 15%.
+    """
+    fields = (ctypes.c_int32 * 4).from_address(options.value or 0)
+    if found := fields[2:] == [-1, 1]:
+        fields[2] = _SPIN_MICROSECONDS
+    return found
 
 
 @contextmanager
@@ -140,36 +211,101 @@ def session_options(threads: int, config: Mapping[str, str]) -> Iterator[c_void_
         options = create("CreateSessionOptions")
         stack.callback(function("ReleaseSessionOptions"), options)
         call("SetSessionLogSeverityLevel", options, _FATAL)
-        call("SetIntraOpNumThreads", options, threads)
         call("AddCustomOpDomain", options, own_ops.domain(table()))
         call("DisableCpuMemArena", options)  # memory.cc says why, and takes its place.
-        # Workers flush denormals, as TensorFlow's do. The process's first session would apply that to the thread that
-        # opens it too, but the first is always a probe, with one thread.
-        shared = {"session.use_env_allocators": "1", "session.set_denormal_as_zero": str(int(threads > 1))}
-        for key, value in {**shared, **config}.items():
+        call("SetDeterministicCompute", options, ctypes.c_bool(private.determinism_enabled()))
+        if threads == pool.size:
+            call("DisablePerSessionThreads", options)
+        else:  # One thread, or another number than the pool was made with.
+            call("SetIntraOpNumThreads", options, threads)
+            call("SessionOptionsSetCustomCreateThreadFn", options, library.core().tfbridge_start_worker)
+            call("SessionOptionsSetCustomJoinThreadFn", options, library.core().tfbridge_join_worker)
+            config = {
+                "session.force_spinning_stop": "1",
+                "session.intra_op.spin_duration_us": str(_SPIN_MICROSECONDS),
+                # The process's first session would apply this to the thread that opens it too, but the first is
+                # always a probe, with one thread.
+                "session.set_denormal_as_zero": str(int(threads > 1)),
+                **config,
+            }
+        for key, value in config.items():
             call("AddSessionConfigEntry", options, key.encode(), value.encode())
         yield options
+
+
+class PackedWeights:
+    """Sessions that are given the same one keep a single copy of each weight that their kernels pack."""
+
+    def __init__(self) -> None:
+        self.pointer = create("CreatePrepackedWeightsContainer")
+        weakref.finalize(self, function("ReleasePrepackedWeightsContainer"), self.pointer).atexit = False
+
+
+class _Loan:
+    """An array that a session uses in place."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array: np.ndarray | None = array
+        self.value = _wrap(array)
+        weakref.finalize(self, function("ReleaseValue"), self.value).atexit = False
+
+    def references(self) -> int:
+        """Ours, and the session's. The C API does not tell, but an `OrtValue` starts with a `std::shared_ptr`."""
+        control_block = (c_void_p * 2).from_address(self.value.value or 0)[1] or 0
+        return c_int.from_address(control_block + 8).value
+
+
+_engine_ids = itertools.count(1)
+_borrowed: dict[int, list[object]] = {}  # What each session that was handed over still needs.
+
+
+def forget_released() -> None:
+    """Let go of what the sessions that the native core has released were using."""
+    while number := library.core().tfbridge_next_released_engine():
+        _borrowed.pop(number, None)
 
 
 class Session:
     """An `OrtSession`, released with this object unless it is handed over."""
 
     def __init__(
-        self, model: bytes, weights: Mapping[str, np.ndarray], options: c_void_p, on_device: bool = False
+        self,
+        model: bytes,
+        weights: Mapping[str, np.ndarray],
+        options: c_void_p,
+        on_device: bool = False,
+        packed: PackedWeights | None = None,
     ) -> None:
+        """With `packed`, the session uses the arrays themselves, so it must not optimize. Otherwise it copies them."""
         self._on_device = on_device
-        # ORT copies these. As "files in memory" they would go into its protobuf, where one tensor holds 2 GiB at most.
-        with _wrapped(weights.values()) as values:
-            call("AddExternalInitializers", options, texts(weights), values, c_size_t(len(weights)))
-            self.pointer = create(
-                "CreateSessionFromArray", environment(), model, c_size_t(len(model)), options, on_device=on_device
-            )
-        self._release = weakref.finalize(self, _release_session, self.pointer, on_device, os.getpid())
+        self._needs: list[object] = []
+        arguments = environment(), model, c_size_t(len(model)), options
+        if packed:
+            for name, array in weights.items():
+                self._needs.append(loan := _Loan(array))
+                call("AddInitializer", options, name.encode(), loan.value)
+            self.pointer = create("CreateSessionFromArrayWithPrepackedWeightsContainer", *arguments, packed.pointer)
+            self._needs.append(packed)
+        else:
+            # As "files in memory" these would go into ORT's protobuf, where one tensor holds 2 GiB at most.
+            with _wrapped(weights.values()) as values:
+                call("AddExternalInitializers", options, texts(weights), values, c_size_t(len(weights)))
+                self.pointer = create("CreateSessionFromArray", *arguments, on_device=on_device)
+        self._release = weakref.finalize(self, _release_session, self.pointer, on_device, os.getpid(), self._needs)
         self._release.atexit = False
 
-    def hand_over(self) -> c_void_p:
+    def hand_over(self) -> tuple[int, c_void_p]:
+        """A number for the native engine that takes the session, and the session."""
         self._release.detach()
-        return self.pointer
+        _borrowed[number := next(_engine_ids)] = self._needs
+        return number, self.pointer
+
+    def let_go_of_packed_arrays(self) -> int:
+        """Stop keeping alive the arrays that ORT no longer refers to, since it has packed them. Returns how many."""
+        unused = [each for each in self._needs if isinstance(each, _Loan) and each.references() == 1]
+        for loan in unused:
+            loan.array = None
+        return len(unused)
 
     def run(self, feeds: Mapping[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
         """The named outputs. Feed exactly the model's inputs; a complex tensor is real, with a last axis of 2."""
@@ -199,13 +335,14 @@ def _values(count: int) -> Iterator[Any]:
 def _wrapped(arrays: Collection[np.ndarray]) -> Iterator[Any]:
     with _values(len(arrays)) as values:
         for index, array in enumerate(arrays):
-            values[index] = wrap(array)
+            values[index] = _wrap(array)
         yield values
 
 
-def _release_session(pointer: c_void_p, on_device: bool, process: int) -> None:
+def _release_session(pointer: c_void_p, on_device: bool, process: int, needs: list[object]) -> None:
     if process == os.getpid():  # A forked child would wait for ever for the session's threads.
         function("ReleaseSession", on_device)(pointer)
+    needs.clear()
 
 
 @cache
@@ -213,11 +350,10 @@ def _host_memory() -> c_void_p:
     return create("CreateCpuMemoryInfo", 0, 0)
 
 
-def wrap(array: np.ndarray) -> c_void_p:
+def _wrap(array: np.ndarray) -> c_void_p:
     data, shape = (c_void_p(array.ctypes.data), c_size_t(array.nbytes)), library.array(c_int64, array.shape)
-    return create(
-        "CreateTensorWithDataAsOrtValue", _host_memory(), *data, shape, c_size_t(array.ndim), ONNX_TYPES[array.dtype]
-    )
+    kind = ONNX_TYPES[array.dtype]
+    return create("CreateTensorWithDataAsOrtValue", _host_memory(), *data, shape, c_size_t(array.ndim), kind)
 
 
 def _copy(value: c_void_p) -> np.ndarray:

@@ -11,13 +11,6 @@
 namespace tfbridge {
 namespace {
 
-struct Optimization {
-  const TF_Buffer* graph;
-  const void* item;
-  TF_Buffer* result;
-  pthread_t caller;
-};
-
 struct TP_Optimizer {
   size_t struct_size;
   void* ext;

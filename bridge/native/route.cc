@@ -1,7 +1,9 @@
 #include "route.h"
 
 #include <algorithm>
-#include <cstring>
+
+#include "internals.h"
+#include "values.h"
 
 namespace tfbridge {
 namespace {
@@ -19,49 +21,54 @@ int64_t Element(const TF_Tensor* tensor, int64_t index) {
 
 }  // namespace
 
-Frozen::Frozen(int64_t input, const TF_Tensor* tensor, bool by_bytes) : input_(input), dims_(Dims(tensor)) {
-  const char* data = static_cast<const char*>(tf::TensorData(tensor));
-  if (by_bytes) {
-    bytes_.assign(data, data + tf::TensorByteSize(tensor));
-  } else {
-    held_ = Hold(tensor);
+Frozen::Frozen(const WeightSpec& spec)
+    : input_(spec.input),
+      value_(Hold(spec.tensor)),
+      by_bytes_(spec.by_bytes),
+      buffer_(by_bytes_ ? nullptr : BufferOf(value_.get())) {}
+
+bool Frozen::Unchanged(const Inputs& inputs) const {
+  const TF_Tensor *now = inputs[input_], *then = value_.get();
+  if (now == then) return true;
+  const int rank = tf::NumDims(now);
+  if (rank != tf::NumDims(then)) return false;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (tf::Dim(now, axis) != tf::Dim(then, axis)) return false;
   }
+  return by_bytes_ ? SameBytes(now, then) : tf::TensorData(now) == tf::TensorData(then);
 }
 
-bool Frozen::Unchanged(const Tensors& inputs) const {
-  const TF_Tensor* tensor = inputs[input_].get();
-  if (tf::NumDims(tensor) != static_cast<int>(dims_.size())) return false;
-  for (size_t axis = 0; axis < dims_.size(); ++axis) {
-    if (tf::Dim(tensor, axis) != dims_[axis]) return false;
-  }
-  if (held_) return tf::TensorData(tensor) == tf::TensorData(held_.get());
-  return bytes_.empty() || std::memcmp(tf::TensorData(tensor), bytes_.data(), bytes_.size()) == 0;
+void Route::NoteTime(int64_t nanoseconds) {
+  constexpr int64_t kFactor = 4, kNoise = 200'000;
+  const int64_t usual = usual_nanoseconds;
+  if (!usual || std::max(usual, nanoseconds) < kFactor * std::min(usual, nanoseconds) + kNoise) return;
+  if (++unusual_calls >= unusual_calls_allowed) review_at = 0;
 }
 
 // Python orders the steps so that a rank is checked before its sizes are read, and sizes before elements.
-bool Route::Fits(const Tensors& inputs) const {
+bool Route::Fits(const Inputs& inputs) const {
   std::vector<int64_t> v(program.size());
   for (size_t at = 0; at < program.size(); ++at) {
     const auto [kind, a, b, c] = program[at];
     bool ok = true;
     switch (kind) {
-      case Step::kRank: ok = tf::NumDims(inputs[a].get()) == b; break;
-      case Step::kSizeIs: ok = tf::Dim(inputs[a].get(), b) == c; break;
-      case Step::kElementIs: ok = Element(inputs[a].get(), b) == c; break;
-      case Step::kConst: v[at] = a; break;
-      case Step::kSize: ok = (v[at] = tf::Dim(inputs[a].get(), b)) > 0; break;
-      case Step::kElement: v[at] = Element(inputs[a].get(), b); break;
-      case Step::kAdd: ok = !__builtin_add_overflow(v[a], v[b], &v[at]); break;
-      case Step::kMul: ok = !__builtin_mul_overflow(v[a], v[b], &v[at]); break;
-      case Step::kFloorDiv:
+      case StepKind::kRank: ok = tf::NumDims(inputs[a]) == b; break;
+      case StepKind::kSizeIs: ok = tf::Dim(inputs[a], b) == c; break;
+      case StepKind::kElementIs: ok = Element(inputs[a], b) == c; break;
+      case StepKind::kConst: v[at] = a; break;
+      case StepKind::kSize: ok = (v[at] = tf::Dim(inputs[a], b)) > 0; break;
+      case StepKind::kElement: v[at] = Element(inputs[a], b); break;
+      case StepKind::kAdd: ok = !__builtin_add_overflow(v[a], v[b], &v[at]); break;
+      case StepKind::kMul: ok = !__builtin_mul_overflow(v[a], v[b], &v[at]); break;
+      case StepKind::kFloorDiv:
         ok = v[b] != 0 && v[a] != INT64_MIN;
         if (ok) v[at] = v[a] / v[b] - (v[a] % v[b] != 0 && (v[a] < 0) != (v[b] < 0));
         break;
-      case Step::kMin: v[at] = std::min(v[a], v[b]); break;
-      case Step::kMax: v[at] = std::max(v[a], v[b]); break;
-      case Step::kZero: ok = v[a] == 0; break;
-      case Step::kNonZero: ok = v[a] != 0; break;
-      case Step::kNotNegative: ok = v[a] >= 0; break;
+      case StepKind::kMin: v[at] = std::min(v[a], v[b]); break;
+      case StepKind::kMax: v[at] = std::max(v[a], v[b]); break;
+      case StepKind::kZero: ok = v[a] == 0; break;
+      case StepKind::kNonZero: ok = v[a] != 0; break;
+      case StepKind::kNotNegative: ok = v[a] >= 0; break;
     }
     if (!ok) return false;
   }

@@ -1,5 +1,6 @@
 #include "values.h"
 
+#include <cstring>
 #include <stdexcept>
 
 namespace tfbridge {
@@ -93,20 +94,35 @@ bool AllFinite(const TF_Tensor* tensor) {
   }
 }
 
-Owned<TF_Tensor> TensorLike(const OrtValue* value, int type) {
-  const auto dims = TensorDims(value, type);
+bool SameBytes(const TF_Tensor* a, const TF_Tensor* b) {
+  const size_t bytes = tf::TensorByteSize(a);
+  return bytes == tf::TensorByteSize(b) && (!bytes || std::memcmp(tf::TensorData(a), tf::TensorData(b), bytes) == 0);
+}
+
+Owned<TF_Tensor> NewTensor(int type, const std::vector<int64_t>& dims) {
   Owned<TF_Tensor> tensor(tf::AllocateTensor(type, dims.data(), dims.size(), Bytes(dims, type)));
   if (!tensor || (Bytes(dims, type) && !tf::TensorData(tensor.get()))) throw std::bad_alloc();
   return tensor;
 }
+
+Owned<TF_Tensor> Duplicate(const TF_Tensor* tensor) {
+  auto copy = NewTensor(tf::TensorType(tensor), Dims(tensor));
+  if (const size_t bytes = tf::TensorByteSize(tensor)) {
+    std::memcpy(tf::TensorData(copy.get()), tf::TensorData(tensor), bytes);
+  }
+  return copy;
+}
+
+Owned<TF_Tensor> TensorLike(const OrtValue* value, int type) { return NewTensor(type, TensorDims(value, type)); }
+
+void ReleaseAdopted(void*, size_t, void* value) { ort::ReleaseValue(static_cast<OrtValue*>(value)); }
 
 Owned<TF_Tensor> Adopt(Owned<OrtValue> value, int type) {
   const auto dims = TensorDims(value.get(), type);
   const size_t bytes = Bytes(dims, type);
   if (bytes == 0) return TensorLike(value.get(), type);
   void* data = Data(value.get());
-  const auto release = [](void*, size_t, void* owner) { ort::ReleaseValue(static_cast<OrtValue*>(owner)); };
-  return Owned<TF_Tensor>(tf::NewTensor(type, dims.data(), dims.size(), data, bytes, release, value.release()));
+  return Owned<TF_Tensor>(tf::NewTensor(type, dims.data(), dims.size(), data, bytes, ReleaseAdopted, value.release()));
 }
 
 }  // namespace tfbridge

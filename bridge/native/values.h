@@ -24,6 +24,14 @@ inline Owned<OrtValue> Wrap(const TF_Tensor* tensor) { return View(HostMemory(),
 Owned<OrtValue> Allocate(OrtAllocator* allocator, const TF_Tensor* like);
 
 bool AllFinite(const TF_Tensor* tensor);
+bool SameBytes(const TF_Tensor* a, const TF_Tensor* b);
+
+// A new tensor of this TF_DataType.
+Owned<TF_Tensor> NewTensor(int type, const std::vector<int64_t>& dims);
+Owned<TF_Tensor> Duplicate(const TF_Tensor* tensor);
+
+// Frees the value behind a tensor that `Adopt` made.
+void ReleaseAdopted(void* data, size_t bytes, void* value);
 
 // A new tensor of this TF_DataType, with the value's shape.
 Owned<TF_Tensor> TensorLike(const OrtValue* value, int type);

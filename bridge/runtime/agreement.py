@@ -1,43 +1,46 @@
 """Judges whether a backend's results are TensorFlow's, to rounding."""
 
+import math
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
-from ..translators import Subgraph, nodes
+from .. import deviation
+from ..translators import Subgraph, Unsupported, nodes
+from ..translators.composite import expanded
 from ..translators.dtypes import BFLOAT16, COMPLEX64, FLOAT16, FLOAT32, from_tensorflow
-from . import reference
+from . import noise, reference
 
 #: The error allowed, relative to an output's largest value, by the coarsest type that the cluster computes in.
 _TOLERANCES = {BFLOAT16: 5e-2, FLOAT16: 1e-2, FLOAT32: 1e-3, COMPLEX64: 1e-3}
 _DOUBLE_TOLERANCE = 1e-9
 
-#: An error beyond that is still rounding if it is within this factor of what rounding the inputs does to TensorFlow.
-_SENSITIVITY_FACTOR = 10
+#: An error beyond that is still rounding if it is within this factor of what exaggerated rounding does to TensorFlow.
+_NOISE_FACTOR = 3
+#: Each is followed by its opposite, so a value that rounding can push across a threshold crosses it in one of the two.
+_PHASES = (0.0, math.pi, math.pi / 2, -math.pi / 2)
+
+_NEGLIGIBLE = 1e-34  # Near the denormal numbers, which one engine may flush and the other keep.
 
 
 def error(actual: np.ndarray, expected: np.ndarray) -> float:
     """The largest difference over the largest expected value; for integers and booleans, the share that differ."""
-    if actual.shape != expected.shape:
-        return np.inf
-    if expected.dtype.kind in "biu" or not expected.size:
-        return float(np.count_nonzero(actual != expected)) / max(expected.size, 1)
-    wide = FLOAT32 if expected.itemsize < 4 else expected.dtype
-    actual, expected = np.atleast_1d(actual.astype(wide, copy=False), expected.astype(wide, copy=False))
-    finite = np.isfinite(expected)
-    if not finite.all():
-        if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-            return np.inf
-        actual, expected = actual[finite], expected[finite]
-    with np.errstate(all="ignore"):
-        scale = max(float(np.abs(expected).max(initial=0)), float(np.finfo(wide).tiny) * 1e4)
-        return float(np.nan_to_num(np.abs(actual - expected).max(initial=0), nan=np.inf, posinf=np.inf)) / scale
+    return _relative(deviation.measure(actual, expected, skip_fills=True))
 
 
 def tolerance(subgraph: Subgraph) -> float:
-    dtypes = {from_tensorflow(dtype) for node in subgraph.graph.node for dtype in nodes.output_types(node)}
-    return max(_TOLERANCES.get(dtype, _DOUBLE_TOLERANCE) for dtype in dtypes)
+    found = _DOUBLE_TOLERANCE
+    for dtype in {dtype for node in expanded(subgraph.graph).node for dtype in nodes.output_types(node)}:
+        try:
+            found = max(found, _TOLERANCES.get(from_tensorflow(dtype), 0))
+        except Unsupported:  # A list, or an assertion's text.
+            continue
+    return found
+
+
+def tolerance_of(dtype: np.dtype) -> float:
+    """For a result of which only the type is known. It may have been computed in float32."""
+    return 0.0 if dtype.kind in "biu" else _TOLERANCES.get(dtype, _TOLERANCES[FLOAT32])
 
 
 def disagreement(
@@ -45,22 +48,27 @@ def disagreement(
 ) -> tuple[int, float] | None:
     """The first output that is wrong, with its error."""
     limit = tolerance(subgraph)
-    errors = {index: error(*pair) for index, pair in enumerate(zip(actual, expected))}
-    suspects = {i: e for i, e in errors.items() if e > (0 if expected[i].dtype.kind in "biu" else limit)}
-    if not suspects:
-        return None
-    # Some outputs are little but rounding, such as the gradient of a bias that batch norm cancels.
-    generator = np.random.default_rng(0)
-    shaken = reference.run(subgraph, [_shaken(array, generator) for array in inputs])
-    for index, found in suspects.items():
-        if not found <= _SENSITIVITY_FACTOR * error(shaken[index], expected[index]):
-            return index, found
-    return None
+    found = {index: deviation.measure(*pair, skip_fills=True) for index, pair in enumerate(zip(actual, expected))}
+    suspects = {index: each for index, each in found.items() if _relative(each) > (0 if each.exact_type else limit)}
+    # Some outputs are little but rounding, such as the gradient of a bias that batch norm cancels, and some ops
+    # magnify it, such as Adam's first step. Both the worst element and the whole must be within what noise explains.
+    for phase in _PHASES if suspects else ():
+        shaken = reference.run(noise.added_to(subgraph, phase), inputs)
+        for index in list(suspects):
+            if _explains(deviation.measure(shaken[index], expected[index], skip_fills=True), suspects[index]):
+                del suspects[index]
+        if not suspects:
+            break
+    return next(((index, _relative(each)) for index, each in suspects.items()), None)
 
 
-def _shaken(array: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    if array.dtype.kind in "biu":
-        return array
-    step = 2 * float(ml_dtypes.finfo(array.dtype).eps)
-    with np.errstate(all="ignore"):
-        return np.asarray(array * (1 + step * generator.integers(-1, 2, array.shape, np.int8))).astype(array.dtype)
+def _relative(found: deviation.Deviation) -> float:
+    return found.relative if found.exact_type else found.largest_gap / max(found.largest_value, _NEGLIGIBLE)
+
+
+def _explains(moved: deviation.Deviation, found: deviation.Deviation) -> bool:
+    if found.exact_type:
+        return found.unequal <= _NOISE_FACTOR * moved.unequal
+    if moved.largest_gap == math.inf:  # Noise that makes a NaN says nothing of the size of an error.
+        return found.largest_gap == math.inf
+    return found.largest_gap <= _NOISE_FACTOR * moved.largest_gap and found.gap_norm <= _NOISE_FACTOR * moved.gap_norm

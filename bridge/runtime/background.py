@@ -1,79 +1,91 @@
-"""The thread that compiles while TensorFlow answers."""
+"""The thread that compiles while TensorFlow answers, and tidies up in between."""
 
-import gc
-import itertools
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from .. import logs
+from . import collector
 
-_worker = ThreadPoolExecutor(1, thread_name_prefix="tfbridge")
-_lock = threading.RLock()
-_tickets = itertools.count(1)
-_warm_ups: list[int] = []
-_uncollected, _was_collecting = 0, False
+_TIDY_SECONDS = 2.0
 
-#: Called when each warm-up starts, and after it.
-around_warm_up: list[Callable[[], None]] = []
+#: Called every few seconds while the thread is idle.
+chores: list[Callable[[], None]] = []
 
 
-def submit(job: Callable[[], None]) -> None:
-    def run() -> None:
-        # Python drains the queue before it exits, and a compilation is of no use by then.
-        if threading.main_thread().is_alive():
-            with no_collection(), contained():
+class _Worker:
+    """A daemon thread. An executor would take no more work once the main thread has returned, as a server's may."""
+
+    def __init__(self) -> None:
+        self.jobs: queue.Queue[Callable[[], None] | None] = queue.Queue()
+        self.thread: threading.Thread | None = None
+        self.closed = False
+        self._lock = threading.Lock()
+
+    def start(self) -> bool:
+        with self._lock:
+            if self.thread is None and not self.closed:
+                thread = threading.Thread(target=self._work, name="tfbridge", daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError:  # The process may have no more threads.
+                    return False
+                self.thread = thread
+        return not self.closed
+
+    def _work(self) -> None:
+        while True:
+            try:
+                job = self.jobs.get(timeout=_TIDY_SECONDS)
+            except queue.Empty:
+                with contained():
+                    for chore in chores:
+                        chore()
+                continue
+            if job is None:
+                return
+            with collector.paused(), contained():
                 job()
+            del job
+            self.jobs.task_done()
 
-    with suppress(RuntimeError):  # Python is exiting.
-        _worker.submit(run)
+
+_worker = _Worker()
+
+
+def start() -> bool:
+    """Returns whether the thread runs."""
+    return _worker.start()
+
+
+def submit(job: Callable[[], None]) -> bool:
+    """Returns False, and drops the job, if there is no thread for it."""
+    worker = _worker
+    if started := worker.start():
+        worker.jobs.put(lambda: None if worker.closed else job())
+    return started
+
+
+def is_busy() -> bool:
+    return _worker.jobs.unfinished_tasks > 0
 
 
 def wait() -> None:
     """Return when all that was submitted has finished."""
-    with suppress(RuntimeError):
-        _worker.submit(int).result()
+    if is_busy() and not _worker.closed and threading.current_thread() is not _worker.thread:
+        done = threading.Event()
+        _worker.jobs.put(done.set)
+        done.wait()
 
 
 def close() -> None:
-    _worker.shutdown(cancel_futures=True)
-
-
-def _forget_threads() -> None:
-    """A forked child has none of them, and nothing that they had begun will end."""
-    global _worker, _lock, _uncollected
-    if _uncollected and _was_collecting:
-        gc.enable()
-    _worker, _lock, _uncollected = ThreadPoolExecutor(1, thread_name_prefix="tfbridge"), threading.RLock(), 0
-
-
-os.register_at_fork(after_in_child=_forget_threads)
-
-
-@contextmanager
-def settling() -> Iterator[None]:
-    """Within this block, a kernel compiles and finishes its trials in the call that it is in."""
-    ticket = next(_tickets)
-    _warm_ups.append(ticket)
-    try:
-        wait()
-        _announce()
-        yield
-    finally:
-        _warm_ups.remove(ticket)
-        _announce()
-
-
-def _announce() -> None:
-    for listener in around_warm_up:
-        listener()
-
-
-def warm_up_in_progress() -> int:
-    """A number that identifies it, or 0."""
-    return max(_warm_ups, default=0)
+    """Wait for the job under way. The others are of no use any more."""
+    _worker.closed = True
+    if _worker.thread:
+        _worker.jobs.put(None)
+        _worker.thread.join()
 
 
 @contextmanager
@@ -86,22 +98,9 @@ def contained() -> Iterator[None]:
         logs.warn_once(f"{error!r}; TensorFlow runs that part instead", key=type(error).__name__)
 
 
-@contextmanager
-def no_collection() -> Iterator[None]:
-    """Keep the garbage collector off our threads.
+def _forget_thread() -> None:
+    global _worker
+    _worker = _Worker()
 
-    It could finalize a dataset iterator there, which waits for TensorFlow threads that are waiting for us.
-    """
-    global _uncollected, _was_collecting
-    with _lock:
-        if not _uncollected:
-            _was_collecting = gc.isenabled()
-            gc.disable()
-        _uncollected += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _uncollected -= 1
-            if not _uncollected and _was_collecting:
-                gc.enable()
+
+os.register_at_fork(after_in_child=_forget_thread)

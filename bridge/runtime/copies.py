@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import logs
-from ..native.library import Why
+from ..native.layouts import CopyReason
 
 _REASONS = {
-    Why.INPUT: "an input that the device does not hold",
-    Why.VARIABLE: "a weight whose value the device does not hold",
-    Why.RESULT: "a result, which TensorFlow keeps in host memory",
-    Why.GUARD: "says whether TensorFlow must answer this call instead",
-    Why.ALIGNMENT: "the backend's buffer is not aligned as TensorFlow needs",
+    CopyReason.INPUT: "an input that the device does not hold",
+    CopyReason.VARIABLE: "a weight whose value the device does not hold",
+    CopyReason.RESULT: "a result, which TensorFlow keeps in host memory",
+    CopyReason.GUARD: "says whether TensorFlow must answer this call instead",
+    CopyReason.ALIGNMENT: "the backend's buffer is not aligned as TensorFlow needs",
 }
 
 
 def log(cluster: str, inputs: Sequence[str], outputs: Sequence[str], attempt: Any) -> None:
     """A line for each copy that one engine made in one call."""
     for copy in attempt.copies[: attempt.copy_count]:
-        upload = copy.why <= Why.VARIABLE
-        tensor = "(guard)" if copy.why == Why.GUARD else (inputs if upload else outputs)[copy.index]
+        upload = copy.why <= CopyReason.VARIABLE
+        tensor = "(guard)" if copy.why == CopyReason.GUARD else (inputs if upload else outputs)[copy.index]
         direction = "backend" if upload else "TensorFlow"
         logs.copies.info("%s: %s to %s, %d bytes: %s", cluster, tensor, direction, copy.bytes, _REASONS[copy.why])

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping
 
-from ..native.library import TENSORFLOW
+from ..native.layouts import TENSORFLOW
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 9
 _CLEAR_LEAD = 1.3  # With this lead, the fewest rounds decide.
 _LONG_ROUND = 1.0  # Seconds. Calls this long vary little, and two rounds decide.
+_COSTLY_ROUND, _ROUT = 0.1, 10  # One round of this many seconds decides if every backend is this much slower.
 _ROUND_OVERHEAD = 5e-4  # Seconds: entering Python, and comparing results.
 _TRIAL_SHARE = 0.005  # Later races take at most this share of the time.
 
@@ -27,7 +28,8 @@ class Race:
         cost = sum(time for time in seconds.values() if time < math.inf) + _ROUND_OVERHEAD
         clear = not others or scores[others[0]] > _CLEAR_LEAD * scores[best]
         needed = _MOST_ROUNDS if not clear else _FEWEST_ROUNDS
-        if len(self._rounds) < (needed if cost < _LONG_ROUND else 2 + (not clear)):
+        beaten = best == TENSORFLOW and cost > _COSTLY_ROUND and all(_ROUT < scores[each] < math.inf for each in others)
+        if not beaten and len(self._rounds) < (needed if cost < _LONG_ROUND else 2 + (not clear)):
             return None
         self.seconds = {engine: seconds[TENSORFLOW] * score for engine, score in scores.items()}
         self.calls_to_rematch = math.ceil(len(self._rounds) * cost / self.seconds[best] / _TRIAL_SHARE) << self._races

@@ -1,4 +1,4 @@
-"""Python's side of a native route: a compilation that a kernel keeps, and the choice of what runs it."""
+"""Python's side of a native route: a compilation that a cluster keeps, and the choice of what runs it."""
 
 import ctypes
 import itertools
@@ -6,87 +6,122 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..compile.compiler import Compilation, Engine
-from ..native import library, ort
-from ..native.library import NEVER, TENSORFLOW, Keeping
-from ..native.tensors import HeldTensor
+from ..native import layouts, library, ort
+from ..native.layouts import NEVER, TENSORFLOW, InputKind
+from ..settings import EXACT, Settings
 from .race import Race
+from .weights import FrozenVariable
 
 #: The most that devices keep of variables and results between calls, to save uploading them again.
 MIRROR_BYTES = 1 << 30
 
+#: This many calls that cost far more or less than those of the last race bring a rematch. It doubles each time.
+_UNUSUAL_CALLS = 6
+
 _ids = itertools.count(1)
 
 
-class Route:
-    """It holds no session and no weight: those belong to the kernel, and go with it."""
+def trial_bytes(settings: Settings) -> int:
+    """The largest results that may exist once for each engine, as they do in a trial."""
+    return settings.memory_limit // 4
 
-    def __init__(self, kernel: int, compilation: Compilation) -> None:
-        self._kernel, self.id = kernel, next(_ids)
-        self.engines = {index: engine.backend.name for index, engine in enumerate(compilation.engines)}  # Not dropped.
-        self._count = len(self.engines)
-        self.compile_seconds, self._weight_bytes = compilation.seconds, compilation.weight_bytes
+
+class Route:
+    """It holds no session: those belong to the native cluster, and go with it."""
+
+    def __init__(self, cluster: int, compilation: Compilation) -> None:
+        self._cluster, self.id = cluster, next(_ids)
+        engines = compilation.engines
+        self.engines = {index: engine.backend.name for index, engine in enumerate(engines)}  # Those not dropped.
+        self.precisions = [engine.precision for engine in engines]
+        self._sizes = [(each.weight_bytes, each.own_bytes, each.pack) for each in engines]
+        self.compile_seconds = compilation.seconds
+        self.note = compilation.note  # Why it runs exact, if a lower precision was asked for.
+
         self.chosen, self.on_trial = TENSORFLOW, False
         self.race = Race()
         self.checks = 0  # Trials whose results were compared.
-        #: Calls until each thing that is due: "rematch" and "weights".
-        self.due: dict[str, int] = {}
-        self._interval = NEVER
+        self.calls = 0  # As of the last call that Python saw.
+        self.due: dict[str, int] = {}  # For each task, the call after which it is due.
+        self.unusual_calls, self._unusual_calls_allowed = 0, _UNUSUAL_CALLS
 
     @property
     def bytes_held(self) -> int:
-        return self._weight_bytes * len(self.engines)
+        """Of weights, whether or not other routes share them."""
+        return sum(self._sizes[index][0] for index in self.engines)
+
+    def memory(self) -> dict[object, int]:
+        """The bytes of each thing that it keeps alive. What routes share has the same key in each."""
+        sizes: dict[Any, int] = {self.id: sum(self._sizes[index][1] for index in self.engines)}
+        for _, _, pack in self._sizes:
+            sizes |= pack.sizes if pack else {}
+        return sizes
+
+    def is_exact(self, engine: int) -> bool:
+        return engine == TENSORFLOW or self.precisions[engine] == EXACT
 
     def install(
         self,
         compilation: Compilation,
-        weights: Sequence[tuple[int, HeldTensor, bool]],
-        keeping: Sequence[Keeping],
-        limit: int,
+        weights: Sequence[FrozenVariable],
+        kinds: Sequence[InputKind],
+        settings: Settings,
     ) -> None:
-        """Hand the sessions to the kernel. Each of `weights` is an input, its tensor, and whether to compare bytes."""
-        engines = [_hand_over(engine, keeping) for engine in compilation.engines]
-        spec = library.RouteSpec(
+        """Hand the sessions to the native cluster."""
+        engines = [_hand_over(engine, kinds) for engine in compilation.engines]
+        spec = layouts.RouteSpec(
             self.id,
             library.array(ctypes.c_int64, compilation.program),
             len(compilation.program) // 4,
-            library.array(library.WeightSpec, ((index, held.pointer, by_bytes) for index, held, by_bytes in weights)),
+            library.array(layouts.WeightSpec, ((each.input, each.value.pointer, each.by_bytes) for each in weights)),
             len(weights),
-            library.array(library.EngineSpec, engines),
+            library.array(layouts.EngineSpec, engines),
             len(engines),
+            trial_bytes(settings),
         )
-        library.core().tfbridge_add_route(self._kernel, spec, self._steering(), limit)
+        library.core().tfbridge_add_route(self._cluster, spec, self._state(), settings.max_compilations)
 
-    def steer(self) -> None:
-        """Tell the kernel what has been decided."""
-        library.core().tfbridge_steer(self._kernel, self.id, self._steering())
+    def publish(self) -> None:
+        """Tell the native cluster what has been decided."""
+        library.core().tfbridge_update_route(self._cluster, self.id, self._state())
 
     def remove(self) -> None:
-        library.core().tfbridge_remove_route(self._kernel, self.id)
+        library.core().tfbridge_remove_route(self._cluster, self.id)
 
-    def exists(self) -> bool:
-        return bool(library.core().tfbridge_steer(self._kernel, self.id, None))
+    def last_used(self) -> int:
+        """Higher for a later use, among all routes. 0 once it is gone."""
+        return int(library.core().tfbridge_last_used(self._cluster, self.id))
+
+    def schedule(self, task: str, calls: int) -> None:
+        """Make a task due after this many more calls."""
+        self.due[task] = min(self.calls + calls, NEVER)
 
     def take_due(self) -> set[str]:
-        """At a review: what has come due."""
-        remaining = {task: calls - self._interval for task, calls in self.due.items()}
-        self.due = {task: calls for task, calls in remaining.items() if calls > 0}
-        return remaining.keys() - self.due.keys()
+        """At a review: the tasks that have come due."""
+        tasks = {task for task, call in self.due.items() if call < self.calls}
+        if self.unusual_calls >= self._unusual_calls_allowed:
+            self._unusual_calls_allowed = 2 * self.unusual_calls + _UNUSUAL_CALLS
+            tasks.add("rematch")
+        self.due = {task: call for task, call in self.due.items() if task not in tasks}
+        return tasks
 
-    def _steering(self) -> Any:
-        self._interval = min(self.due.values(), default=NEVER)
-        dropped = sum(1 << index for index in range(self._count) if index not in self.engines)
-        return library.Steering(self.chosen, self.on_trial, self._interval, dropped)
+    def _state(self) -> Any:
+        dropped = sum(1 << index for index in range(len(self.precisions)) if index not in self.engines)
+        racing = "rematch" in self.due and not self.on_trial
+        usual = int(min(self.race.seconds.get(self.chosen, 0), 1e6) * 1e9) if racing else 0
+        review_at = min(self.due.values(), default=NEVER)
+        return layouts.RouteState(self.chosen, self.on_trial, review_at, dropped, usual, self._unusual_calls_allowed)
 
 
-def _hand_over(engine: Engine, keeping: Sequence[Keeping]) -> Any:
-    return library.EngineSpec(
-        engine.session.hand_over(),
+def _hand_over(engine: Engine, kinds: Sequence[InputKind]) -> Any:
+    return layouts.EngineSpec(
+        *engine.session.hand_over(),
         library.array(ctypes.c_int64, engine.feeds),
         len(engine.feeds),
         engine.guarded,
         engine.backend.finite_only,
         engine.backend.device.memory,
         ort.environment(),
-        library.array(ctypes.c_int64, (keeping[index] for index in engine.feeds)),
+        library.array(ctypes.c_int64, (kinds[index] for index in engine.feeds)),
         MIRROR_BYTES,
     )

@@ -1,4 +1,7 @@
-"""Decides how specific a compilation is: fixed on a cluster's first shapes, symbolic in whatever has changed since."""
+"""Decides when a call is worth compiling for, and how specifically.
+
+A cluster's first compilation is for fixed shapes. Later ones are symbolic in whatever has changed since.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -6,6 +9,10 @@ from typing import Any
 from ..native.tensors import HeldTensor
 from ..translators import Argument
 from ..translators.emitter import FOLD_LIMIT
+
+#: After this many calls that were each unlike all before, the shapes are taken to be ever changing.
+_MOST_NEW_CALLS = 8
+_REMEMBERED = 256
 
 
 class _Changes:
@@ -25,16 +32,39 @@ class Signatures:
         self._read = read  # The inputs whose elements translators need.
         self._axes = [_Changes() for _ in range(count)]
         self._elements = {index: _Changes() for index in read}
+        self._seen: dict[str, None] = {}
+        self._new_calls: list[list[Argument]] = []  # Since the last one that was worth compiling for.
+
+    def recurs(self, tensors: Sequence[HeldTensor]) -> bool:
+        """Whether a call that no compilation fits is like an earlier one, or the last of many that all differ."""
+        call = [self._fixed(index, tensor) for index, tensor in enumerate(tensors)]
+        key = repr([each.shape if each.elements is None else each.elements.tolist() for each in call])
+        if key not in self._seen:
+            self._seen = dict.fromkeys([*self._seen, key][-_REMEMBERED:])
+            self._new_calls.append(call)
+            if len(self._new_calls) < _MOST_NEW_CALLS:
+                return False
+            for earlier in self._new_calls:
+                for index, argument in enumerate(earlier):
+                    self._with_changes(index, argument)
+        self._new_calls = []
+        return True
 
     def arguments(self, tensors: Sequence[HeldTensor], frozen: Collection[int]) -> list[Argument]:
         """Describes a call that no compilation fits. Only frozen arguments keep their tensors alive."""
-        return [self._argument(index, tensor, index in frozen) for index, tensor in enumerate(tensors)]
+        return [
+            Argument(tensor.dtype, tensor.shape, tensor.numpy(), frozen=True)
+            if index in frozen
+            else self._with_changes(index, self._fixed(index, tensor))
+            for index, tensor in enumerate(tensors)
+        ]
 
-    def _argument(self, index: int, tensor: HeldTensor, frozen: bool) -> Argument:
-        if frozen:
-            return Argument(tensor.dtype, tensor.shape, tensor.numpy(), frozen=True)
-        if index in self._read and tensor.numpy().size <= FOLD_LIMIT:
-            elements = tensor.numpy().copy()
-            changing = self._elements[index].after(elements.ravel().tolist())
-            return Argument(tensor.dtype, tensor.shape, elements, changing_elements=changing)
-        return Argument(tensor.dtype, tensor.shape, changing_axes=self._axes[index].after(tensor.shape))
+    def _fixed(self, index: int, tensor: HeldTensor) -> Argument:
+        read = index in self._read and tensor.numpy().size <= FOLD_LIMIT
+        return Argument(tensor.dtype, tensor.shape, tensor.numpy().copy() if read else None)
+
+    def _with_changes(self, index: int, fixed: Argument) -> Argument:
+        if fixed.elements is None:
+            return Argument(fixed.dtype, fixed.shape, changing_axes=self._axes[index].after(fixed.shape))
+        changing = self._elements[index].after(fixed.elements.ravel().tolist())
+        return Argument(fixed.dtype, fixed.shape, fixed.elements, changing_elements=changing)

@@ -1,37 +1,39 @@
 """Decides which of a cluster's inputs are compiled in.
 
-A resource variable is copy-on-write: while we hold its tensor, an update moves it to another buffer. So the kernel
-knows that a frozen weight is current if its address is the same.
+A resource variable is copy-on-write: while we hold its tensor, an update moves it to another buffer. So a frozen
+weight is current if its address is the same. The exception is a variable that was assigned memory that TensorFlow does
+not own, such as a NumPy array's: that one is compared byte by byte with a copy.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
-from ..native.library import Keeping
+from ..native.layouts import InputKind
 from ..native.tensors import HeldTensor
-from ..passes.graph import is_function
-from ..translators.nodes import GraphDef
+from ..translators import Argument
 
 #: Weights are frozen again after resting through calls that took this many times as long as a compilation.
 _PAYBACK = 3.0
 _SHORTEST_REST = 0.25  # Seconds of calls.
 
-_sessions_in_use = False
+
+class FrozenVariable(NamedTuple):
+    input: int
+    value: HeldTensor
+    by_bytes: bool
 
 
-def notice(graph: GraphDef) -> None:
-    """Once a v1 Session runs, a variable may share memory with a fed array, and then addresses say nothing."""
-    global _sessions_in_use
-    if not is_function(graph) and any(node.op in ("Placeholder", "VarHandleOp") for node in graph.node):
-        _sessions_in_use = True
+class Request(NamedTuple):
+    """What to compile for."""
 
-
-def may_alias() -> bool:
-    return _sessions_in_use
+    arguments: list[Argument]
+    variables: list[FrozenVariable]  # Later calls must have these values. A constant needs no such check.
+    result_bytes: int
 
 
 class Weights:
     def __init__(self, kinds: Sequence[str], freezable: Sequence[bool]) -> None:
-        self._kinds = kinds
+        self.kinds = [InputKind[kind.upper()] for kind in kinds]
         self._candidates = {index for index, able in enumerate(freezable) if able}
         self._variables = {index for index in self._candidates if kinds[index] == "variable"}
         self._moving: set[int] = set()
@@ -56,14 +58,14 @@ class Weights:
             index for index in self._candidates - self._moving if tensors[index].shape or index not in self._variables
         }
 
-    def compares_bytes(self, index: int) -> bool:
-        return may_alias() and index in self._variables
-
-    def keeping(self) -> list[Keeping]:
-        """For each input, how a device knows that it already has the value."""
-        variable = Keeping.BY_BYTES if may_alias() else Keeping.BY_ADDRESS
-        ways = {"variable": variable, "constant": Keeping.BY_ADDRESS}
-        return [ways.get(kind, Keeping.NOT_KEPT) for kind in self._kinds]
+    def freeze(self, tensors: list[HeldTensor], chosen: Collection[int]) -> list[FrozenVariable]:
+        """The variables among the chosen inputs. One that may change in place is replaced, in `tensors`, by a copy."""
+        frozen = []
+        for index in sorted(self._variables.intersection(chosen)):
+            if by_bytes := tensors[index].may_change_in_place:
+                tensors[index] = HeldTensor(tensors[index].pointer, copy=True)
+            frozen.append(FrozenVariable(index, tensors[index], by_bytes))
+        return frozen
 
     def rest_needed(self, compile_seconds: float) -> float:
         """Seconds of calls to wait before `found_resting`. It doubles each time that freezing proved premature."""

@@ -1,7 +1,6 @@
 """`freeze`."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -10,17 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from .. import api, private
-from ..diagnostics.running import Runner
+from ..compile.compiler import inputs_read
 from ..frontend.tracing import Trace, trace
-from ..runtime import reference
+from ..runtime.unattached import UnattachedCluster
 from ..settings import Settings
 from ..translators import Unsupported
 from . import whole
-from .binding import Binding
 from .whole import NotOffloadable, PureFunction
-
-#: With larger inputs than this, copying them to a binding's arrays costs more than the binding saves.
-_BOUND_BYTES = 1 << 18
 
 
 def freeze(fn: Any, /, *args: Any, **settings: object) -> "Frozen":
@@ -47,60 +42,36 @@ class Frozen:
     """What `freeze` returns. Any thread may call it, and each call's results are new arrays."""
 
     def __init__(self, traced: Trace, function: PureFunction, settings: Settings) -> None:
-        self._name, self._parameters, self._weights = traced.name, function.parameters, function.weights
+        self._name, self._parameters = traced.name, function.parameters
         count = len(function.parameters)
-        frozen = range(count, count + len(function.weights))
-        self._runner = Runner(function.subgraph, frozen, settings, hurried=True)
+        self._cluster = UnattachedCluster(function.subgraph, settings, dict(enumerate(function.weights, count)))
         self._dtypes = [example.dtype for example in function.examples]
         places, leaves = [each.leaf for each in function.parameters], tf.nest.flatten(traced.args)
         self._structure = tf.nest.map_structure(lambda leaf: None, traced.args)
         self._constants = {place: leaf for place, leaf in enumerate(leaves) if place not in places}
         self._flat = not any(map(tf.nest.is_nested, traced.args)) and places == list(range(len(leaves)))
         self._pack = _packer(traced.function.structured_outputs)
-        #: The shapes of the latest call that can be repeated through a binding, and the bindings not in use.
-        self._repeatable: tuple[list[tuple[int, ...]] | None, list[Binding]] = (None, [])
+        self._checked: list[tuple[int, ...]] = []  # The shapes of the latest call.
         shapes_known = all(each.shape is not None and None not in each.shape for each in function.parameters)
-        if traced.has_values or (shapes_known and not self._runner.read):
+        if traced.has_values or (shapes_known and inputs_read(function.subgraph).isdisjoint(range(count))):
             try:
-                self._runner.engine([*function.examples, *self._weights])
+                self._cluster.compile(function.examples)
             except Unsupported as error:
                 raise NotOffloadable(f"cannot freeze {self._name}: {error}") from None
 
     def __call__(self, *args: Any) -> Any:
-        shapes, idle = self._repeatable
-        if not (self._flat and shapes is not None and len(args) == len(shapes)):
-            return self._call(self._arrays(args))
-        for array, shape, dtype in zip(args, shapes, self._dtypes):
-            if type(array) is not np.ndarray or array.shape != shape or array.dtype is not dtype:
-                return self._call(self._arrays(args))
-        return self._pack(_repeat(idle, args) or self._run(args))
+        if self._flat and len(args) == len(self._checked) == len(self._dtypes):
+            for array, shape, dtype in zip(args, self._checked, self._dtypes):
+                if type(array) is not np.ndarray or array.shape != shape or array.dtype is not dtype:
+                    break
+            else:
+                return self._pack(self._cluster(list(args)))
+        arrays = self._arrays(args)
+        self._checked = [array.shape for array in arrays]
+        return self._pack(self._cluster(arrays))
 
     def __repr__(self) -> str:
         return f"<tfbridge.Frozen {self._name}({', '.join(each.name for each in self._parameters)})>"
-
-    def _call(self, arrays: list[np.ndarray]) -> Any:
-        shapes, idle = self._repeatable
-        return self._pack(([array.shape for array in arrays] == shapes and _repeat(idle, arrays)) or self._run(arrays))
-
-    def _run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        inputs = [*arrays, *self._weights]
-        try:
-            outputs = self._runner.run(inputs)
-        except Unsupported:  # TensorFlow has the answer for these values, or the error.
-            return [np.array(output) for output in reference.run(self._runner.subgraph, inputs)]
-        if not self._runner.read and sum(array.nbytes for array in (*arrays, *outputs)) <= _BOUND_BYTES:
-            with suppress(Unsupported):
-                engine = self._runner.engine(inputs)
-                if not engine.backend.finite_only:  # Other backends need a look at each call's inputs.
-                    self._offer(Binding(engine, inputs, outputs), [array.shape for array in arrays])
-        return outputs
-
-    def _offer(self, binding: Binding, shapes: list[tuple[int, ...]]) -> None:
-        current, idle = self._repeatable
-        if shapes == current and not idle:  # Another thread is using the others.
-            idle.append(binding)
-        else:
-            self._repeatable = (shapes, [binding])
 
     def _arrays(self, args: tuple[Any, ...]) -> list[np.ndarray]:
         """The parameters' values, checked against what the function was frozen for."""
@@ -136,17 +107,6 @@ class Frozen:
                 "freeze it with a tf.TensorSpec that has None for each size that changes"
             )
         return array
-
-
-def _repeat(idle: list[Binding], arrays: Sequence[np.ndarray]) -> list[np.ndarray] | None:
-    try:
-        binding = idle.pop()
-    except IndexError:
-        return None
-    outputs = binding(arrays)
-    if outputs is not None:  # After a failure, ORT may have replaced the values that it was given.
-        idle.append(binding)
-    return outputs
 
 
 def _packer(structure: Any) -> Callable[[list[np.ndarray]], Any]:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..diagnostics.reports import DeclinedNode
 from ..frontend import capture
 from ..frontend.tracing import Parameter, Trace
 from ..passes import PASSES, Context, mark
 from ..passes.constructs import CONTROL_FLOW
 from ..passes.graph import ASSIGNMENTS, Index, bare
 from ..passes.variables import Variables
+from ..records import DeclinedNode
 from ..settings import Settings
 from ..translators import Subgraph, Target, Unsupported, nodes
 from ..translators.dtypes import from_tensorflow

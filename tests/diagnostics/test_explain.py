@@ -113,7 +113,7 @@ def test_text_html_and_json(x):
 
 
 def test_report_has_each_cluster_s_activity(model, x):
-    with bridged():
+    with bridged(wrap_calls=False):
         call = function(model)
         call(x), call(x)
         with tfbridge.disabled():
@@ -140,7 +140,9 @@ def test_placement_log(x, caplog):
 
 def test_xla_is_explained_and_warned_of_once(x, monkeypatch):
     monkeypatch.setattr(logs, "_warned", set())
-    explanation = tfbridge.explain(tf.function(lambda x: tf.exp(x) + 1, jit_compile=True), x, min_cluster_size=1)
+    explanation = tfbridge.explain(tf.function(lambda x: tf.exp(x) + 1, jit_compile=True), x)
+    assert explanation.nodes_offloaded == 2
+    explanation = tfbridge.explain(tf.function(lambda x: x + tf.random.normal([4]) * 2, jit_compile=True), x)
     assert not explanation.clusters and "jit_compile=False" in explanation.declined[0].reason
     compiled = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
     compiled.compile(loss="mse", jit_compile=True)

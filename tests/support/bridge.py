@@ -12,6 +12,9 @@ import tensorflow as tf
 
 import tfbridge
 from tfbridge import api, records
+from tfbridge.frontend import call_race, keras_traces
+from tfbridge.native.layouts import TENSORFLOW
+from tfbridge.runtime import race
 
 
 @contextmanager
@@ -20,11 +23,33 @@ def bridged(**settings):
     tfbridge.enable(**{"policy": "strict", "min_cluster_size": 1, **settings})
     tfbridge.reset_stats()
     records.graphs.clear()
+    records.functions.clear()
+    keras_traces._explained.clear()
     try:
         yield
     finally:
         tfbridge.disable()
         api._keywords.clear()  # Or they would apply to whichever test comes next.
+
+
+def decide_call_races(monkeypatch, bridged_seconds=1e-3, untouched_seconds=1e-2):
+    """Gives each path of a whole call a time, in place of the real one. Returns the times, by whether it is bridged."""
+    seconds, add = {True: bridged_seconds, False: untouched_seconds}, call_race.CallRace.add
+    monkeypatch.setattr(
+        call_race.CallRace, "add", lambda self, call: add(self, call._replace(seconds=seconds[call.bridged]))
+    )
+    return seconds
+
+
+def decide_cluster_races(monkeypatch, backend_seconds=1e-3, tensorflow_seconds=1e-2):
+    """Likewise for the engines of a cluster. One that declined a call still loses."""
+    seconds, record = {0: backend_seconds, TENSORFLOW: tensorflow_seconds}, race.Race.record
+
+    def decided(self, real):
+        return record(self, {engine: seconds[engine] if time < np.inf else time for engine, time in real.items()})
+
+    monkeypatch.setattr(race.Race, "record", decided)
+    return seconds
 
 
 def function(fn, *specs):

@@ -1,0 +1,84 @@
+"""The ways to answer an eager call of one traced function.
+
+*Untouched* is the function as TensorFlow would run it with no bridge. *Clustered* is its rewritten graph. *Direct* runs
+that graph's clusters with no dispatch. Direct does only a part of clustered's work, so it takes clustered's place
+wherever it can. Whichever of the two a function has is its *bridged* path.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from .. import private
+from ..native import library
+from ..native.layouts import Mode
+from ..records import ClusterRecord
+from ..runtime import background
+from ..translators import Unsupported
+from . import direct, eager, plugin
+from .functions import Traits
+from .pipeline import Caller
+
+
+class Timed(NamedTuple):
+    outputs: Any
+    bridged: bool
+    seconds: float
+    waited: bool  # For the bridge's Python code: the call was a trial, for instance.
+    crowded: bool  # A compilation ran beside it.
+
+
+class Paths:
+    """It holds no reference to the function, which holds it."""
+
+    def __init__(self, traits: Traits) -> None:
+        self.may_repeat = traits.side_effect is None
+        self.has_untouched = traits.kernel_state is None  # That is a second instance of the function.
+        self.replaces_xla = False  # The plan is of a copy without XLA, so there is no clustered path.
+        self.caller: Caller | None = None
+        self.clusters: list[ClusterRecord] = []
+        self.plan: Callable[[list[Any]], Any] | None = None
+        self._handles: list[weakref.ref[Any]] = []
+
+    def adopt(self, caller: Caller, inputs: Sequence[Any]) -> str | None:
+        """Take the graph that was rewritten for this caller. Returns why there is no direct path, if there is none."""
+        result, caller.result = caller.result, None
+        self.clusters, self.plan = caller.record.clusters if caller.record else [], None
+        if not self.clusters or result is None:
+            return "none of its ops was offloaded"
+        try:
+            plan = direct.plan_for(result, inputs)
+        except Unsupported as error:
+            return str(error)
+        self.plan, paths = plan.caller(Mode.BACKEND_ONLY if self.replaces_xla else Mode.EITHER), weakref.ref(self)
+
+        def forget_plan(_: object) -> None:
+            if alive := paths():
+                alive.plan = None
+
+        self._handles = [weakref.ref(each, forget_plan) for each in inputs if each.dtype == tf.resource]
+        return None
+
+    def usual(self, function: Any, inputs: Sequence[Any]) -> Any:
+        """TensorFlow's own path."""
+        if self.replaces_xla:
+            return self.untouched(function, inputs)
+        return plugin.call_for(self.caller, private.call_flat, function, *inputs)
+
+    def untouched(self, function: Any, inputs: Sequence[Any]) -> Any:
+        if not self.has_untouched:
+            return private.call_flat(function, *inputs)
+        return private.call_without_plugins(function, inputs)
+
+    def timed(self, function: Any, inputs: Sequence[Any], bridged: bool, may_go_direct: bool = True) -> Timed:
+        gate, plan = library.gate_nanoseconds(), self.plan
+        waited, crowded, start = gate.value, background.is_busy(), perf_counter()
+        outputs = plan(list(inputs)) if plan and bridged and may_go_direct else None
+        if type(outputs) is list:
+            eager.direct_calls += 1
+        else:  # After an error too, which TensorFlow then raises in its own words.
+            outputs = self.usual(function, inputs) if bridged else self.untouched(function, inputs)
+        return Timed(outputs, bridged, perf_counter() - start, gate.value != waited, crowded)

@@ -1,0 +1,47 @@
+"""Keeps all compilations in the process within `max_memory_mb`."""
+
+import collections
+import threading
+from weakref import WeakKeyDictionary
+
+from ..native import ort
+from ..records import ClusterRecord
+from ..settings import Settings
+from .routes import Route
+
+_lock = threading.RLock()
+_routes: WeakKeyDictionary[Route, ClusterRecord] = WeakKeyDictionary()
+
+
+def admit(new: Route, record: ClusterRecord, limit: int) -> None:
+    """Count a route that has been installed, and remove the least recently used others until all fit."""
+    with _lock:
+        uses = {route: route.last_used() for route in list(_routes)}
+        _routes[new] = record
+        older = sorted((route for route, use in uses.items() if use), key=uses.__getitem__)
+        parts = {route: route.memory() for route in (*older, new)}
+        users = collections.Counter(key for sizes in parts.values() for key in sizes)
+        total = sum({key: size for sizes in parts.values() for key, size in sizes.items()}.values())
+        for route in older:
+            if total <= limit:
+                break
+            if route.engines:
+                users.subtract(parts[route].keys())
+                total -= sum(size for key, size in parts[route].items() if not users[key])
+                _evict(route, limit)
+    ort.forget_released()
+
+
+def too_large(what: str, size: int, settings: Settings) -> str:
+    return f"its {what} take {size >> 20} MB, too much for max_memory_mb ({settings.memory_limit >> 20})"
+
+
+def _evict(route: Route, limit: int) -> None:
+    route.remove()
+    record = _routes.pop(route)
+    record.evictions += 1
+    record.bytes_held = max(record.bytes_held - route.bytes_held, 0)
+    record.engine, record.reason = (
+        "tensorflow",
+        f"its compilation was dropped to stay within max_memory_mb ({limit >> 20})",
+    )

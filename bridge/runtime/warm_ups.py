@@ -1,0 +1,62 @@
+"""Which calls belong to a `warm_up`. A cluster compiles, and finishes its trials, within such a call."""
+
+import itertools
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from ..events import Event
+from ..records import ClusterRecord
+from . import background
+
+
+@dataclass
+class WarmUp:
+    number: int = field(default_factory=itertools.count(1).__next__)
+    clusters: set[str] = field(default_factory=set)  # Those of the functions that it has called.
+
+
+#: Those in progress, by thread.
+running: dict[int, WarmUp] = {}
+
+#: Each gives the warm-up's number.
+started, ended = Event(), Event()
+
+
+@contextmanager
+def warming_up() -> Iterator[None]:
+    thread = threading.get_ident()
+    if thread in running:
+        yield
+        return
+    warm_up = running[thread] = WarmUp()
+    try:
+        background.wait()
+        started.announce(warm_up.number)
+        yield
+    finally:
+        del running[thread]
+        ended.announce(warm_up.number)
+
+
+def on_this_thread() -> WarmUp | None:
+    return running.get(threading.get_ident()) if running else None
+
+
+def number_for(thread: int, cluster: ClusterRecord) -> int:
+    """Of the warm-up that a call of the cluster on this thread belongs to, or 0.
+
+    TensorFlow's own threads do not say for whom they work. There the cluster's function tells, if its calls are
+    wrapped. Otherwise, as in a Session or a tf.data map, the call is taken to be part of the latest warm-up.
+    """
+    warm_ups = running.copy()
+    if thread in warm_ups:
+        return warm_ups[thread].number
+    if not warm_ups or thread in sys._current_frames():
+        return 0
+    numbers = (
+        each.number for each in warm_ups.values() if cluster.name in each.clusters or not cluster.in_wrapped_call
+    )
+    return max(numbers, default=0)
