@@ -21,7 +21,9 @@ struct Sweep {
   std::vector<int64_t> offsets, taps;  // By rising offset.
 
   int64_t first() const { return offsets.empty() ? 0 : offsets.front(); }
-  int64_t span(int64_t outputs) const { return (outputs - 1) * step + (offsets.empty() ? 0 : offsets.back()) - first() + 1; }
+  int64_t span(int64_t outputs) const {
+    return (outputs - 1) * step + (offsets.empty() ? 0 : offsets.back()) - first() + 1;
+  }
   bool padded() const { return first() < 0 || first() + span(count) > size; }
   bool adjacent() const { return span(1) == static_cast<int64_t>(offsets.size()); }
 };
@@ -76,7 +78,8 @@ class Bands {
   }
 
   // For each output pixel of a band, or each `every`th along a row, its place under these strides.
-  std::vector<int64_t> Places(int64_t image_stride, int64_t row_stride, int64_t column_stride, int64_t every = 1) const {
+  std::vector<int64_t> Places(int64_t image_stride, int64_t row_stride, int64_t column_stride,
+                              int64_t every = 1) const {
     std::vector<int64_t> places;
     places.reserve(pixels((*this)[0]) / every);
     for (int64_t image = 0; image < images_; ++image) {

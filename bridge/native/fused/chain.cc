@@ -124,7 +124,8 @@ class Chain : public Kernel {
 
   // Where it can, a block is a whole number of vectors: only then is it computed straight into an output.
   void ShapeBlocks(Plan& plan) const {
-    const int64_t room = kBlockBytes / Bytes(type_), height = plan.sizes[plan.rank - 2], width = plan.sizes[plan.rank - 1];
+    const int64_t room = kBlockBytes / Bytes(type_), height = plan.sizes[plan.rank - 2],
+                  width = plan.sizes[plan.rank - 1];
     plan.columns = std::min(width, RoundUp(CeilDiv(width, CeilDiv(width, room)), kLanes));
     plan.rows = plan.columns < width ? 1 : std::min(height, room / width);
     if (plan.rows == height) return;

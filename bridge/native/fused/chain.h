@@ -11,10 +11,33 @@ namespace fused {
 // Keep these in step with translators/fusion/program.py.
 constexpr int kMaxRank = 6, kMaxRegisters = 64, kMaxPorts = 96;
 enum Code {
-  kConstant, kLoad, kLoadRepeated, kTotal, kGreatest, kLeast,
-  kCopy, kNeg, kAbs, kSqrt, kRound, kExp, kLog, kTanh,
-  kAdd, kSub, kMul, kDiv, kMax, kMin, kAtLeast, kAtMost, kEqual, kLess, kLessOrEqual,
-  kWhere, kCodes
+  kConstant,
+  kLoad,
+  kLoadRepeated,
+  kTotal,
+  kGreatest,
+  kLeast,
+  kCopy,
+  kNeg,
+  kAbs,
+  kSqrt,
+  kRound,
+  kExp,
+  kLog,
+  kTanh,
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kMax,
+  kMin,
+  kAtLeast,
+  kAtMost,
+  kEqual,
+  kLess,
+  kLessOrEqual,
+  kWhere,
+  kCodes
 };
 
 constexpr int kBlockBytes = 2048;

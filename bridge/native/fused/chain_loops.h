@@ -8,13 +8,14 @@ class ChainTask {
  private:
   using V = Vector<T>;
   static constexpr int kWidth = kLanes<T>;
+  static constexpr int kStretch = 4 * kWidth;  // What one turn of a loop computes.
   static constexpr Type kType = sizeof(T) == 4 ? kFloat : kDouble;
   static constexpr int kRoom = kBlockBytes / sizeof(T) + kWidth;  // Loops run on to the end of a vector.
 
   // Where a register's block is now: in its own buffer, or in a tensor.
   struct Register {
     const T* elements;
-    int64_t stride;       // From one vector to the next. It is 0 if all elements are equal.
+    int64_t stride;       // From one stretch to the next. It is 0 if all elements are equal.
     int64_t loaded_from;  // The offset of a repeated load, which need not be made again.
     int64_t loaded_count;
   };
@@ -56,8 +57,8 @@ class ChainTask {
   }
 
   TFBRIDGE_INLINE int64_t Offset(const Port& port) const {
-    int64_t offset = port.offset;
-    for (int axis = 0; axis <= last_; ++axis) offset += at_[axis] * port.strides[axis];
+    int64_t offset = port.offset + at_[0] * port.strides[0] + at_[1] * port.strides[1];
+    for (int axis = 2; axis <= last_; ++axis) offset += at_[axis] * port.strides[axis];
     return offset;
   }
 
@@ -66,14 +67,14 @@ class ChainTask {
   }
 
   TFBRIDGE_INLINE void Fill(int index, T value) {
-    Store(buffers_[index], Splat(value));
+    TFBRIDGE_UNROLLED for (int i = 0; i < kStretch; i += kWidth) Store(buffers_[index] + i, Splat(value));
     registers_[index].elements = buffers_[index];
     registers_[index].stride = 0;
   }
 
   // Loading
 
-  void Read(const Step& step) {
+  TFBRIDGE_INLINE void Read(const Step& step) {
     const Port& port = plan_.ports[step.port];
     const Memory& memory = run_.memory[step.port];
     const int64_t offset = Offset(port);
@@ -83,10 +84,14 @@ class ChainTask {
       target.loaded_from = offset, target.loaded_count = count_;
     }
     if (port.type == kType && !port.period && IsDense(port) && offset + RoundUp(count_, kWidth) <= memory.count) {
-      target.elements = reinterpret_cast<const T*>(memory.elements) + offset, target.stride = kWidth;
+      target.elements = reinterpret_cast<const T*>(memory.elements) + offset, target.stride = kStretch;
       if (step.code == kLoad) ahead_[wanted_++] = target.elements;
       return;
     }
+    Gather(step, port, memory, offset);
+  }
+
+  __attribute__((noinline)) void Gather(const Step& step, const Port& port, const Memory& memory, int64_t offset) {
     switch (port.type) {
       case kFloat: return Gather(step, port, reinterpret_cast<const float*>(memory.elements) + offset);
       case kDouble: return Gather(step, port, reinterpret_cast<const double*>(memory.elements) + offset);
@@ -101,7 +106,7 @@ class ChainTask {
     const int64_t down = port.strides[last_ - 1], across = port.strides[last_];
     if (!across && (!down || plan_.rows == 1)) return Fill(step.result, *from);
     T* to = buffers_[step.result];
-    registers_[step.result].elements = to, registers_[step.result].stride = kWidth;
+    registers_[step.result].elements = to, registers_[step.result].stride = kStretch;
     if (port.period) {
       int64_t at = Offset(port) % port.period;
       const S* run = from - at;
@@ -145,48 +150,57 @@ class ChainTask {
 
   // Computing
 
-  template <int kArity, typename Function>
-  TFBRIDGE_INLINE void Map(const Step& step, T* to, Function function) {
+  // The address of the next block of one more tensor. It may lie past the end, which a prefetch does not mind.
+  uintptr_t Ahead() { return reinterpret_cast<uintptr_t>(ahead_[fetched_++]) + count_ * sizeof(T); }
+
+  template <Code kCode>
+  TFBRIDGE_INLINE void Map(const Step& step, T* to) {
+    constexpr int kArity = kCode < kAdd ? 1 : kCode < kWhere ? 2 : 3;
     const Register &first = registers_[step.operands[0]], &second = registers_[step.operands[kArity > 1]];
     const Register& third = registers_[step.operands[kArity - 1]];
     const T *x = first.elements, *y = second.elements, *z = third.elements;
     const int64_t dx = first.stride, dy = second.stride, dz = third.stride;
     // Each step fetches the next block of one tensor, so that memory is busy while the program computes.
-    const T* ahead = fetched_ < wanted_ ? ahead_[fetched_++] : nullptr;
-    const uintptr_t distance = ahead ? reinterpret_cast<uintptr_t>(ahead + count_) - reinterpret_cast<uintptr_t>(to) : 0;
-#pragma GCC unroll 2
-    for (T* const end = to + count_; to < end; to += kWidth, x += dx, y += dy, z += dz) {
-      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(to) + distance));
-      Store(to, function(Load<V>(x), Load<V>(y), Load<V>(z)));
+    uintptr_t ahead = fetched_ < wanted_ ? Ahead() : 0;
+    T* const end = to + count_;
+    for (; end - to >= kStretch; to += kStretch, x += dx, y += dy, z += dz) {
+      if (ahead) {
+        TFBRIDGE_UNROLLED for (size_t line = 0; line < kStretch * sizeof(T); line += 64) {
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead + line));
+        }
+        ahead += kStretch * sizeof(T);
+      }
+      TFBRIDGE_UNROLLED for (int i = 0; i < kStretch; i += kWidth) {
+        Store(to + i, Apply<kCode>(Load<V>(x + i), Load<V>(y + i), Load<V>(z + i)));
+      }
     }
+    for (int i = 0; i < end - to; i += kWidth) Store(to + i, Apply<kCode>(Load<V>(x + i), Load<V>(y + i), Load<V>(z + i)));
   }
 
   template <Code kCode>
-  struct Formula {
-    TFBRIDGE_INLINE V operator()(V x, V y, V z) const {
-      const V one = Splat<T>(1), zero = {};
-      if constexpr (kCode == kCopy) return x;
-      if constexpr (kCode == kNeg) return -x;
-      if constexpr (kCode == kAbs) return Math<T>::Abs(x);
-      if constexpr (kCode == kSqrt) return SquareRoot(x);
-      if constexpr (kCode == kRound) return Math<T>::Round(x);
-      if constexpr (kCode == kExp) return Math<T>::Exp(x);
-      if constexpr (kCode == kLog) return Math<T>::Log(x);
-      if constexpr (kCode == kTanh) return Math<T>::Tanh(x);
-      if constexpr (kCode == kAdd) return x + y;
-      if constexpr (kCode == kSub) return x - y;
-      if constexpr (kCode == kMul) return x * y;
-      if constexpr (kCode == kDiv) return x / y;
-      if constexpr (kCode == kMax) return Greater(x, y);
-      if constexpr (kCode == kMin) return Lesser(x, y);
-      if constexpr (kCode == kAtLeast) return y > x ? y : x;  // These two pass on only a NaN in x.
-      if constexpr (kCode == kAtMost) return y < x ? y : x;
-      if constexpr (kCode == kEqual) return x == y ? one : zero;
-      if constexpr (kCode == kLess) return x < y ? one : zero;
-      if constexpr (kCode == kLessOrEqual) return x <= y ? one : zero;
-      if constexpr (kCode == kWhere) return x != zero ? y : z;
-    }
-  };
+  static TFBRIDGE_INLINE V Apply(V x, V y, V z) {
+    const V one = Splat<T>(1), zero = {};
+    if constexpr (kCode == kCopy) return x;
+    if constexpr (kCode == kNeg) return -x;
+    if constexpr (kCode == kAbs) return Math<T>::Abs(x);
+    if constexpr (kCode == kSqrt) return SquareRoot(x);
+    if constexpr (kCode == kRound) return Math<T>::Round(x);
+    if constexpr (kCode == kExp) return Math<T>::Exp(x);
+    if constexpr (kCode == kLog) return Math<T>::Log(x);
+    if constexpr (kCode == kTanh) return Math<T>::Tanh(x);
+    if constexpr (kCode == kAdd) return x + y;
+    if constexpr (kCode == kSub) return x - y;
+    if constexpr (kCode == kMul) return x * y;
+    if constexpr (kCode == kDiv) return x / y;
+    if constexpr (kCode == kMax) return Greater(x, y);
+    if constexpr (kCode == kMin) return Lesser(x, y);
+    if constexpr (kCode == kAtLeast) return y > x ? y : x;  // These two pass on only a NaN in x.
+    if constexpr (kCode == kAtMost) return y < x ? y : x;
+    if constexpr (kCode == kEqual) return x == y ? one : zero;
+    if constexpr (kCode == kLess) return x < y ? one : zero;
+    if constexpr (kCode == kLessOrEqual) return x <= y ? one : zero;
+    if constexpr (kCode == kWhere) return x != zero ? y : z;
+  }
 
   TFBRIDGE_INLINE void Compute(const Step& step) {
     T* to = buffers_[step.result];
@@ -196,16 +210,13 @@ class ChainTask {
       port = nullptr;
     }
     switch (step.code) {
-#define X(code)                                                               \
-  case code:                                                                  \
-    Map<(code < kAdd ? 1 : code < kWhere ? 2 : 3)>(step, to, Formula<code>{}); \
-    break;
+#define X(code) case code: Map<code>(step, to); break;
       X(kCopy) X(kNeg) X(kAbs) X(kSqrt) X(kRound) X(kExp) X(kLog) X(kTanh) X(kAdd) X(kSub) X(kMul) X(kDiv)
       X(kMax) X(kMin) X(kAtLeast) X(kAtMost) X(kEqual) X(kLess) X(kLessOrEqual) X(kWhere)
 #undef X
       default: break;
     }
-    registers_[step.result].elements = to, registers_[step.result].stride = kWidth;
+    registers_[step.result].elements = to, registers_[step.result].stride = kStretch;
     if (!port) return;
     char* output = run_.memory[step.port].elements;
     if (port->type == kType) Scatter(*port, to, reinterpret_cast<T*>(output) + Offset(*port));
@@ -253,6 +264,10 @@ class ChainTask {
     const Port& port = plan_.ports[step.port];
     const Memory& memory = run_.memory[step.port];
     const T* from = registers_[step.operands[0]].elements;
+    if (fetched_ < wanted_) {
+      const uintptr_t ahead = Ahead();
+      for (size_t line = 0; line < count_ * sizeof(T); line += 64) __builtin_prefetch(reinterpret_cast<const void*>(ahead + line));
+    }
     T* joined = buffers_[step.result];
     int64_t rows = rows_, columns = columns_, down = port.strides[last_ - 1], across = port.strides[last_];
     if (!across) {

@@ -9,7 +9,7 @@ namespace fused {
 namespace {
 
 constexpr int64_t kEnoughTasks = 16;
-constexpr int64_t kCachedFloats = 32768;    // Of a right operand, for it to stay in the second-level cache.
+constexpr int64_t kCachedFloats = 32768;     // Of a right operand, for it to stay in the second-level cache.
 constexpr int64_t kPartialFloats = 1 << 19;  // For all the partial sums of a filter's gradient.
 
 // The columns of a product are cut into panels that fit the registers.
@@ -21,8 +21,10 @@ struct Panels {
   int64_t Stride(int64_t panel) const { return RoundUp(Columns(panel), lanes); }
 
   // Copies one panel of a matrix, and pads its rows.
-  void Pack(int64_t panel, const float* from, int64_t rows, int64_t row_stride, int64_t column_stride, float* to) const {
-    ChosenInstructions().pack(from + panel * width * column_stride, rows, Columns(panel), row_stride, column_stride, to);
+  void Pack(int64_t panel, const float* from, int64_t rows, int64_t row_stride, int64_t column_stride,
+            float* to) const {
+    ChosenInstructions().pack(from + panel * width * column_stride, rows, Columns(panel), row_stride, column_stride,
+                              to);
   }
 };
 
@@ -62,8 +64,8 @@ void RunUnpacked(const Call& call, const Pass& pass, const std::vector<float>& f
     const Band band = bands[index];
     const Scratch scratch(bands.scratch_size());
     multiply({bands.Read(band, scratch.get()), filter.data(), pass.bias, pass.Result(band), windows.data(),
-                      places.data(), taps.data(), bands.pixels(band), pass.outputs(), static_cast<int64_t>(taps.size()),
-                      pass.inputs()});
+              places.data(), taps.data(), bands.pixels(band), pass.outputs(), static_cast<int64_t>(taps.size()),
+              pass.inputs()});
   });
 }
 
@@ -191,21 +193,31 @@ struct FilterGradient : WindowKernel {
         const Band band = bands[index];
         const int64_t pixels = bands.pixels(band);
         const float* right = gradient + (band.image * down.count + band.row) * across.count * w.filters;
-        Product p{bands.Read(band, scratch.get()), right, nullptr, sums, &sources[first], &places[first],
-                  segments.data(), count, w.filters, pixels};
+        Product p{bands.Read(band, scratch.get()),
+                  right,
+                  nullptr,
+                  sums,
+                  &sources[first],
+                  &places[first],
+                  segments.data(),
+                  count,
+                  w.filters,
+                  pixels};
         if (w.depthwise) {
           ChosenInstructions().multiply_channels(p);
           continue;
         }
         p.segment_count = pixels / across.count, p.run = across.count, p.a_step = across.step * w.channels;
         for (int64_t panel = 0; panel < panels.count; ++panel, p.c += panels.width) {
-          if (w.filters != panels.width) panels.Pack(panel, right, pixels, w.filters, 1, packed.get()), p.b = packed.get();
+          if (w.filters != panels.width)
+            panels.Pack(panel, right, pixels, w.filters, 1, packed.get()), p.b = packed.get();
           p.columns = panels.Columns(panel);
           ChosenInstructions().multiply(p);
         }
       }
     });
-    for (int64_t part = 1; part < parts; ++part) ChosenInstructions().add(partials.get() + (part - 1) * size, size, result);
+    for (int64_t part = 1; part < parts; ++part)
+      ChosenInstructions().add(partials.get() + (part - 1) * size, size, result);
   }
 };
 

@@ -42,10 +42,10 @@ struct Op {
   int (*inputs_share_a_type)(const Op*) = [](const Op*) { return 0; };
   int (*fewest_outputs)(const Op*) = fewest_inputs;
   int (*outputs_share_a_type)(const Op*) = inputs_share_a_type;
-  OrtStatus* (*create)(const Op*, const void*, const OrtKernelInfo*, Kernel**) =
-      [](const Op* op, const void*, const OrtKernelInfo* info, Kernel** kernel) {
-        return AsStatus([&] { *kernel = op->make(info).release(); });
-      };
+  OrtStatus* (*create)(const Op*, const void*, const OrtKernelInfo*,
+                       Kernel**) = [](const Op* op, const void*, const OrtKernelInfo* info, Kernel** kernel) {
+    return AsStatus([&] { *kernel = op->make(info).release(); });
+  };
   OrtStatus* (*compute)(Kernel*, OrtKernelContext*) = [](Kernel* kernel, OrtKernelContext* context) {
     return AsStatus([&] { kernel->Compute(Call(context)); });
   };

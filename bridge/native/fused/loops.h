@@ -5,6 +5,15 @@
 #include "window_loops.h"
 
 constexpr Instructions Named(const char* name) {
-  return {name, kFloats, kPanelVectors * kFloats, ChainTask<float>::Run, ChainTask<double>::Run, Multiply<>, MultiplyNarrow,
-          MultiplyChannels, PoolMaxima, Pack, Add};
+  return {name,
+          kFloats,
+          kPanelVectors * kFloats,
+          ChainTask<float>::Run,
+          ChainTask<double>::Run,
+          Multiply<>,
+          MultiplyNarrow,
+          MultiplyChannels,
+          PoolMaxima,
+          Pack,
+          Add};
 }

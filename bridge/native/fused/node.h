@@ -17,7 +17,9 @@ namespace fused {
 // ONNX's numbers for the element types.
 enum Type { kFloat = 1, kUint8 = 2, kInt32 = 6, kInt64 = 7, kBool = 9, kDouble = 11 };
 
-constexpr int64_t Bytes(Type type) { return type == kUint8 || type == kBool ? 1 : type == kFloat || type == kInt32 ? 4 : 8; }
+constexpr int64_t Bytes(Type type) {
+  return type == kUint8 || type == kBool ? 1 : type == kFloat || type == kInt32 ? 4 : 8;
+}
 constexpr int64_t CeilDiv(int64_t x, int64_t y) { return (x + y - 1) / y; }
 constexpr int64_t RoundUp(int64_t x, int64_t y) { return CeilDiv(x, y) * y; }
 

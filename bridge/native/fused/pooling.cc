@@ -22,8 +22,8 @@ struct MaxPool : WindowKernel {
     const int64_t images = CeilDiv(1 << 15, large);  // For each task.
     call.InParallel(CeilDiv(w.batch, images), [&](int64_t task) {
       for (int64_t n = task * images; n < std::min(w.batch, (task + 1) * images); ++n) {
-        ChosenInstructions().pool_maxima(
-            {w, image + n * large, kGradient ? gradient + n * small : nullptr, result + n * (kGradient ? large : small)});
+        ChosenInstructions().pool_maxima({w, image + n * large, kGradient ? gradient + n * small : nullptr,
+                                          result + n * (kGradient ? large : small)});
       }
     });
   }

@@ -1,6 +1,7 @@
 // Vectors of kVectorBytes, and functions of them that are accurate to a few roundings for results of any size.
 
 #define TFBRIDGE_INLINE inline __attribute__((always_inline))
+#define TFBRIDGE_UNROLLED _Pragma("GCC unroll 16")
 
 template <typename T, int kBytes>
 struct VectorOf {
@@ -43,8 +44,9 @@ TFBRIDGE_INLINE V Lesser(V x, V y) {
 }
 
 // One step of a reduction.
-template <Code kCode, typename X>
-TFBRIDGE_INLINE X Join(X x, X y) {
+template <Code kCode, typename X
+> TFBRIDGE_INLINE X
+Join(X x, X y) {
   if constexpr (kCode == kTotal) return x + y;
   else return kCode == kGreatest ? Greater(x, y) : Lesser(x, y);
 }
@@ -116,8 +118,7 @@ struct Math {
     const V s = (rest - 1) / (rest + 1), square = s * s;
     constexpr int kLastPower = kSingle ? 9 : 21;
     V series = Splat(T(2) / kLastPower);
-#pragma GCC unroll 16
-    for (int power = kLastPower - 2; power > 1; power -= 2) series = series * square + T(2) / power;
+    TFBRIDGE_UNROLLED for (int power = kLastPower - 2; power > 1; power -= 2) series = series * square + T(2) / power;
     V result = doublings * kLn2Head + (s * 2 + (s * square * series + doublings * kLn2Tail));
     result = x < kInfinity ? result : x;
     result = x == 0 ? Splat(-kInfinity) : result;

@@ -4,8 +4,6 @@ using Floats = Vector<float>;
 constexpr int kFloats = kLanes<float>;
 constexpr int kPanelVectors = kVectorRegisters / 8;
 
-#define TFBRIDGE_UNROLLED _Pragma("GCC unroll 16")
-
 // Keeps kRows by kVectors sums in registers. Rows past the last one repeat it, and are not stored.
 template <int kRows, int kVectors>
 void MultiplyTile(const Product& p, int64_t first) {
