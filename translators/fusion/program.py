@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 import struct
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from .own_nodes import own_node
 from .views import View
 
 _MAX_REGISTERS, _MAX_PORTS = 64, 96
+_STEP_WORK = 8.0  # What a step costs for each element, in the multiplications of a matrix product.
 
 
 class Code(enum.IntEnum):
@@ -114,7 +116,7 @@ class Program:
                 steps.append(len(ports) if term.port else 0)
         if len(ports) > _MAX_PORTS or max(registers.values()) >= _MAX_REGISTERS:
             raise TooLarge
-        return own_node(
+        outputs = own_node(
             b,
             "Chain",
             list(self._inputs) or [b.const(0, self._dtype)],
@@ -124,6 +126,10 @@ class Program:
             ports=[item for p in ports for item in (p.tensor, ONNX_TYPES[p.dtype], *p.sizes)],
             steps=steps,
         )
+        assert outputs[0].producer is not None
+        size = product(self._grid)  # `work` decides whether the session gets threads.
+        outputs[0].producer.attrs["work"] = _STEP_WORK * len(terms) * (size if isinstance(size, int) else math.inf)
+        return outputs
 
     def _port(self, tensor: int, dtype: np.dtype, offset: Dim, strides: Shape) -> Port:
         outer = product([*strides[:1], self._grid[-1]]) if strides else 0
