@@ -89,7 +89,8 @@ int fake_cudaGetDeviceProperties(int* fields) {
 int fake_cudaGetDeviceProperties_v2(int* fields) { return fake_cudaGetDeviceProperties(fields); }
 
 int fake_cudaMalloc(void** pointer, size_t bytes) {
-  Add(("allocations on GPU " + std::to_string(current_device)).c_str(), 1);
+  // ORT allocates one byte on the thread's current GPU, whichever that is, when it is given options for CUDA.
+  Add(("allocations on GPU " + std::to_string(current_device)).c_str(), bytes > 1);
   return Allocate(pointer, bytes);
 }
 int fake_cudaMallocHost(void** pointer, size_t bytes) { return Allocate(pointer, bytes); }
