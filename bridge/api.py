@@ -38,7 +38,7 @@ def enable(**keywords: object) -> None:
         if wanted.disable:
             return
         prepare(wanted)
-        _switch(wanted)
+        switch_on(wanted)
         logs.configure(wanted.log)
         _keywords, _chosen = given, chosen
 
@@ -122,7 +122,8 @@ def warm_up(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return fn(*args, **kwargs)
 
 
-def _switch(wanted: Settings) -> None:
+def switch_on(wanted: Settings) -> None:
+    """Put these settings in force, without remembering them for a later `enable()`."""
     plugin.switch(wanted)
     if calls.are_wrapped() and calls.install():
         keras_calls.install()
@@ -134,4 +135,4 @@ def _set(name: str, value: object) -> None:
         prepare(wanted)
         _chosen[name] = value
         if is_enabled():
-            _switch(wanted)
+            switch_on(wanted)

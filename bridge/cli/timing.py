@@ -49,7 +49,10 @@ def switched_on(**settings: object) -> Iterator[None]:
     """The bridge on for a block, and then as it was."""
     before, wanted = plugin.current(), api.effective_settings(**settings)
     api.prepare(wanted)
-    plugin.switch(None if wanted.disable else wanted)
+    if wanted.disable:
+        plugin.switch(None)
+    else:
+        api.switch_on(wanted)
     try:
         yield
     finally:
