@@ -141,12 +141,11 @@ class Program:
         ]
         for position, want in enumerate(expected):
             moved = np.max([distance(np.asarray(other[position]), want) for other in others], 0)
-            size = np.abs(np.where(np.isfinite(want), want, 0))
-            yield (
-                np.inf
-                if run.unspecified
-                else 4 * moved + 5 * NOISE[self.dtype] * size + 1e6 * np.finfo(self.dtype).tiny
-            )
+            yield np.inf if run.unspecified else 4 * moved + self.rounding(want)
+
+    def rounding(self, want):
+        """Of the last step alone. Denormals may be flushed."""
+        return 5 * NOISE[self.dtype] * np.abs(np.where(np.isfinite(want), want, 0)) + 1e6 * np.finfo(self.dtype).tiny
 
     def _noise(self, seed, sign):
         random = np.random.default_rng(seed)

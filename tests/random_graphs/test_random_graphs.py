@@ -7,31 +7,38 @@ import warnings
 import numpy as np
 import pytest
 from graph_programs import Program, distance
-from graph_steps import STEPS
 
 import tfbridge
 from support.bridge import arrays, bridged, cluster_reasons, function
+from tfbridge.private import onednn_enabled
 from tfbridge.translators import TRANSLATORS
 
-SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPHS", f"0:{len(STEPS)}").split(":")))
+QUICK = "0:8" if onednn_enabled() else "8:16"  # `make test` runs both.
+SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPHS", QUICK).split(":")))
+
+
+def assert_agrees(program, call, actual, expected):
+    assert [(got.shape, got.dtype) for got in actual] == [(want.shape, want.dtype) for want in expected]
+    if all((distance(got, want) <= program.rounding(want)).all() for got, want in zip(actual, expected)):
+        return  # The uncertainty is never less, and costs seven more runs.
+    limits = program.uncertainty(program.inputs[call], expected)
+    for position, (got, want, limit) in enumerate(zip(actual, expected, limits)):
+        wrong = distance(got, want) > limit
+        assert np.count_nonzero(wrong) == 0, (
+            f"{program}; call {call}, result {position}: {wrong.sum()} of {wrong.size} elements differ, "
+            f"such as {got[wrong][:3]} for {want[wrong][:3]}"
+        )
 
 
 def check(program, policy="strict"):
     plain = function(program, program.spec)
     expected = [arrays(plain(x)) for x in program.inputs]
-    allowed = [list(program.uncertainty(x, want)) for x, want in zip(program.inputs, expected)]
     f = function(program, program.spec)
     with bridged(policy=policy), warnings.catch_warnings():
         warnings.simplefilter("error", tfbridge.BridgeWarning)
         for call, x in enumerate(program.inputs):
             actual = arrays(tfbridge.warm_up(f, x) if policy == "auto" else f(x))
-            for position, (got, want, limit) in enumerate(zip(actual, expected[call], allowed[call], strict=True)):
-                assert (got.shape, got.dtype) == (want.shape, want.dtype)
-                wrong = distance(got, want) > limit
-                assert np.count_nonzero(wrong) == 0, (
-                    f"{program}; call {call}, result {position}: {wrong.sum()} of {wrong.size} elements differ, "
-                    f"such as {got[wrong][:3]} for {want[wrong][:3]}"
-                )
+            assert_agrees(program, call, actual, expected[call])
             stats = tfbridge.stats()
             if call == 0:  # A later call may meet a guard, and under `auto` TensorFlow may win the race.
                 assert stats.compilations if policy == "auto" else stats.backend_runs and not stats.tensorflow_runs
