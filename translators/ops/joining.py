@@ -8,6 +8,7 @@ from ..ir import Static, Value
 from ..registry import translates
 from ..symbolic import Dim, same
 from .shape_operands import require_shape, scalar, sizes, vector
+from .stacks import STACK_RANK, stack_at_once
 
 
 def require_joinable(shapes: Sequence[Sequence[Dim]], axis: int) -> None:
@@ -36,6 +37,8 @@ def pack(b: Builder, xs: list[Value], *, axis: int) -> Value:
     axis = axis_of(axis, xs[0].rank + 1)
     for x in xs[1:]:
         require_shape(x.shape, xs[0].shape, "each input")
+    if xs[0].rank >= STACK_RANK and (stacked := stack_at_once(b, xs, axis)):
+        return stacked
     return b.concat([b.unsqueeze(x, axis) for x in xs], axis)
 
 

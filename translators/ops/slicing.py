@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..builder import Builder
-from ..dtypes import BOOL
+from ..dtypes import BOOL, PARTS
 from ..errors import require
 from ..ir import Static, Value
 from ..registry import translates
 from ..symbolic import Dim, ceil_div, maximum, minimum, product, same
 from .shape_operands import limit_rank, require_shape, sizes, vector
 from .shapes import broadcast_exactly
+from .stacks import STACK_RANK, slice_at_source
 
 
 class Span(NamedTuple):
@@ -69,6 +70,8 @@ def strided_slice(
 ) -> Value:
     masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     spans, shape = _select(x.shape, begin, end, strides, masks)
+    if x.rank >= STACK_RANK and x.dtype not in PARTS and all(span.step == 1 and span.length > 0 for span in spans):
+        return b.reshape(slice_at_source(b, x, {axis: span[:2] for axis, span in enumerate(spans)}), shape)
     return b.reshape(b.slice(x, dict(enumerate(spans))), shape)
 
 
