@@ -89,7 +89,7 @@ def _topics(value: object) -> frozenset[str]:
 
 
 def _precision(value: object) -> str:
-    return EXACT if _word(value) in _OFF else _choice(EXACT, "int8", "bfloat16", "float16")(value)
+    return EXACT if _word(value) in _OFF else _choice(EXACT, "int8", "int4", "bfloat16", "float16")(value)
 
 
 def _patterns(value: object) -> frozenset[str]:
@@ -117,7 +117,7 @@ class Settings:
         "backend unless it fails. `strict` is `always`, but a failure of the bridge itself raises.",
     )
     precision: str = _setting(
-        EXACT, _precision, "`exact`, or `int8`, `bfloat16` or `float16`, which trade accuracy for speed."
+        EXACT, _precision, "`exact`, or `int8`, `int4`, `bfloat16` or `float16`, which trade accuracy for speed."
     )
     precision_exclude: frozenset[str] = _setting(
         frozenset(), _patterns, "Layers or nodes that stay exact: names or patterns with `*`, separated by commas."

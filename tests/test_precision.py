@@ -423,8 +423,8 @@ def test_the_error_measure(actual, exact, expected):
 
 def test_settings():
     assert settings.read({}).precision == settings.read({"precision": "off"}).precision == "exact"
-    with pytest.raises(ValueError, match="'int4'; choose exact, int8, bfloat16 or float16"):
-        settings.read({"precision": "int4"})
+    with pytest.raises(ValueError, match="'int2'; choose exact, int8, int4, bfloat16 or float16"):
+        settings.read({"precision": "int2"})
     for limit in ("nan", -1, "much"):
         with pytest.raises(ValueError, match=r"precision_limit is .* choose a finite number"):
             settings.read({"precision_limit": limit})

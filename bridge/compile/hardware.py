@@ -10,6 +10,7 @@ from ..backends import Backend
 from ..translators import Builder
 from ..translators.dtypes import INT8, INT32, UINT8
 from ..translators.model import write
+from ..translators.precision.products import WEIGHT_BITS
 
 #: With one of these, OpenVINO computes in the type on a processor. Without, it would only convert.
 _INSTRUCTIONS = {"bfloat16": r"avx512_bf16|amx_bf16", "float16": r"avx512_fp16|amx_fp16|asimdhp"}
@@ -31,8 +32,8 @@ def weight_limit(backend: Backend) -> int:
 
 def obstacle(backend: Backend, precision: str) -> str | None:
     """Why this precision cannot help on this backend, whatever the graph."""
-    if precision == "int8":
-        return None if backend.name.partition(":")[0] == "cpu" else "only backend cpu has the int8 kernels"
+    if precision in WEIGHT_BITS:
+        return None if backend.name.partition(":")[0] == "cpu" else f"only backend cpu has the {precision} kernels"
     if backend.device.kind == "cpu" and not backend.is_software_adapter:
         if not backend.takes_precision_hint:
             return f"it computes {precision} by converting to float32"

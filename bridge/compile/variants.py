@@ -12,7 +12,7 @@ from ..translators import Argument, Subgraph
 from ..translators.dtypes import BFLOAT16, FLOAT16
 from ..translators.precision.halves import compute_in_half, has_weighted_layers
 from ..translators.precision.images import clip_before_pools, measured_values, quantize_images
-from ..translators.precision.products import quantize_products
+from ..translators.precision.products import INTEGER_PRODUCTS, WEIGHT_BITS, quantize_products
 from ..translators.precision.selection import Selection, computes_gradients
 from ..translators.rewrites import REWRITES, Graph
 from . import hardware
@@ -76,7 +76,7 @@ class Variants:
             self.note = "runs exact, since it has no product with frozen float32 weights that is not excluded"
             if not has_weighted_layers(graph, selection):
                 return
-            if precision == "int8":
+            if precision in WEIGHT_BITS:
                 changed = self._quantize(graph, selection, hardware.weight_limit(backend))
             elif backend.takes_precision_hint:
                 changed = not selection.excluded
@@ -90,13 +90,15 @@ class Variants:
         return variant
 
     def _quantize(self, graph: Graph, selection: Selection, limit: int) -> bool:
-        clip_before_pools(graph)
-        self.calibrated = bool(measured_values(graph, selection))
+        precision = self._settings.precision
+        if precision == "int8":  # Convolutions have no kernel for fewer bits.
+            clip_before_pools(graph)
+            self.calibrated = bool(measured_values(graph, selection))
         if self.calibrated:
             if not self._calibration.ready:
                 self.note = "runs exact until it has seen enough inputs that vary, to calibrate int8 on"
                 return False
             quantize_images(graph, selection, limit, self._calibration.ranges(self._arguments))
-        quantize_products(graph, selection, limit)
-        self.note = "runs exact, since none of its products suits the int8 kernels"
-        return graph.has("QLinearConv", "DynamicQuantizeMatMul", "MatMulIntegerToFloat")
+        quantize_products(graph, selection, limit, WEIGHT_BITS[precision])
+        self.note = f"runs exact, since none of its products suits the {precision} kernels"
+        return graph.has("QLinearConv", *INTEGER_PRODUCTS)

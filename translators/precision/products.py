@@ -1,21 +1,33 @@
-"""int8 matrix products. Their input's range is found in each call, so they need no calibration."""
+"""Matrix products with integer weights. Their input's range is found in each call, so they need no calibration."""
 
 from collections import Counter
 from functools import cache
+
+import numpy as np
 
 from ..dtypes import FLOAT32, UINT8
 from ..ir import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import MICROSOFT, operands
+from ..symbolic import is_short, product
+from . import blocks
+from .outliers import outliers
 from .scales import per_channel, quantizable
 from .selection import Selection
 
+WEIGHT_BITS = {"int8": 8, "int4": 4}
+
+#: The ops that a product may become.
+INTEGER_PRODUCTS = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits")
+
 #: Shorter sums, such as those that mix colours, gain nothing.
 _FEWEST_TERMS = 8
+#: With more rows a product is bound by arithmetic, which takes twice as long in blocks.
+_FEW_ROWS = 8
 
 
-def quantize_products(graph: Graph, selection: Selection, limit: int) -> None:
-    """`limit` is the largest integer weight that the processor multiplies without saturating."""
+def quantize_products(graph: Graph, selection: Selection, limit: int, bits: int) -> None:
+    """`limit` is the largest 8-bit weight that the processor multiplies without saturating."""
     b = graph.b
     chosen = {node for node in graph.nodes if selection.is_layer(node) and _suits(node)}
     readers = Counter(node.inputs[0] for node in chosen)
@@ -23,26 +35,52 @@ def quantize_products(graph: Graph, selection: Selection, limit: int) -> None:
 
     @cache  # Layers may share weights.
     def integer_weights(weights: Value, transposed: bool, factor: float) -> tuple[Value, Value]:
-        assert weights.constant is not None
-        elements, scales = per_channel(weights.constant.T if transposed else weights.constant, 1, limit)
+        elements, scales = per_channel(_matrix(weights, transposed), 1, limit)
         return b.const(elements), b.const(scales * factor, weights.dtype)
+
+    @cache
+    def block_weights(weights: Value, transposed: bool, factor: float, skipped: tuple[int, ...]) -> blocks.Blocks:
+        return blocks.in_blocks(b, _matrix(weights, transposed), factor, bits, skipped)
+
+    @cache
+    def without(x: Value, channels: tuple[int, ...]) -> Value:
+        return x * np.isin(np.arange(int(x.shape[-1])), channels, invert=True) if channels else x
 
     @cache
     def integer_input(x: Value) -> list[Value]:
         return b.ops("DynamicQuantizeLinear", x, outputs=[(x.shape, UINT8), ([], FLOAT32), ([], UINT8)])
 
-    def rule(node: Node) -> Value | None:
-        if node not in chosen:
-            return None
-        (x, weights, *bias), shape = operands(node), node.outputs[0].shape
-        weights, scales = integer_weights(weights, bool(node.attrs.get("transB")), node.attrs.get("alpha", 1.0))
+    def integer_product(node: Node, x: Value, skipped: tuple[int, ...]) -> Value:
+        (_, weights, *bias), shape = operands(node), node.outputs[0].shape
+        layer = weights, bool(node.attrs.get("transB")), node.attrs.get("alpha", 1.0)
+        if bits < 8 or is_short(product(x.shape[:-1]), _FEW_ROWS):
+            return blocks.multiply(b, x, block_weights(*layer, skipped), *bias)
+        weights, scales = integer_weights(*layer)
         if node not in sharing:
             return b.op("DynamicQuantizeMatMul", x, weights, scales, None, *bias, shape=shape, domain=MICROSOFT)
         x, scale, zero = integer_input(x)
         inputs = x, weights, scale, scales, zero, None, *bias
         return b.op("MatMulIntegerToFloat", *inputs, shape=shape, dtype=FLOAT32, domain=MICROSOFT)
 
+    def rule(node: Node) -> Value | None:
+        if node not in chosen:
+            return None
+        x, weights, *_ = operands(node)
+        large = outliers(x)
+        result = integer_product(node, without(x, large), large)
+        if not large:
+            return result
+        rows = _matrix(weights, bool(node.attrs.get("transB")))[list(large)] * node.attrs.get("alpha", 1.0)
+        picked = b.gather(x, b.dims(large), x.rank - 1)
+        return result + b.op("MatMul", picked, b.const(rows, FLOAT32), shape=result.shape)
+
     graph.rewrite(rule)
+
+
+def _matrix(weights: Value, transposed: bool) -> np.ndarray:
+    """With a row for each term."""
+    assert weights.constant is not None
+    return weights.constant.T if transposed else weights.constant
 
 
 def _suits(node: Node) -> bool:
