@@ -125,7 +125,7 @@ def test_any_name_stays_text_in_dot():
 def test_names_stay_out_of_paths(tmp_path):
     folder = dump(tmp_path / "dumps", lambda x: tf.tanh(x, name="../../../escaped"), X)
     assert "../../../escaped" in (folder / "0_input.pbtxt").read_text()
-    assert {path.parent for path in tmp_path.rglob("*") if path.is_file()} == {folder}
+    assert {path.parent for path in tmp_path.rglob("*") if path.is_file()} == {folder, folder.parent}
 
 
 def test_dot_nests_clusters_in_their_loop_and_branch(tmp_path):
@@ -191,7 +191,7 @@ def test_a_deep_graph_with_long_links_is_laid_out_without_overlap():
 def test_a_graph_that_is_left_alone_is_dumped_with_its_reason(tmp_path):
     with bridged(dump_dir=tmp_path, max_nodes=1):
         function(tf.tanh)(X)
-    (folder,) = tmp_path.iterdir()
+    (folder,) = tmp_path.glob("graph_*")
     assert (folder / "0_input.pbtxt").exists() and "max_nodes" in (folder / "graph.html").read_text()
 
 

@@ -8,7 +8,9 @@ import pytest
 import tensorflow as tf
 from playwright.sync_api import sync_playwright
 
+from support.devices import DEVICE_BACKEND, require
 from support.dumps import HOSTILE, dump, hostile_picture, loop_with_a_branch, split_model, training_step
+from tfbridge import events
 from tfbridge.dumps import page as pages
 from tfbridge.dumps.boxes import Box, Link, Picture
 
@@ -48,6 +50,10 @@ def page_of(root, fn, *args):
 @pytest.fixture(scope="module")
 def split(tmp_path_factory):
     return page_of(tmp_path_factory.mktemp("dumps"), *split_model())
+
+
+def drawn(picture, title="", headline=""):
+    return pages.text(picture, title, {"headline": headline, "status": "", "clusters": []})
 
 
 def search(page, text):
@@ -149,7 +155,7 @@ CONTRASTS = """(elements) => elements.map((element) => {
 
 
 def test_small_text_has_contrast_in_every_colour(show):
-    page = show(pages.text(hostile_picture(), "", ""))
+    page = show(drawn(hostile_picture()))
     contrasts = page.locator("aside button small").evaluate_all(CONTRASTS)
     assert len(contrasts) > 2 * len(HOSTILE) and min(contrasts) >= 4.5
 
@@ -195,8 +201,30 @@ def test_a_whole_offloaded_loop_opens_to_its_own_nodes(show, tmp_path):
     assert "tfbridge" not in page.get_attribute(".box.current", "data-name")
 
 
+def test_the_index_leads_to_a_page_that_says_what_happened(browser, tmp_path):
+    folder = dump(tmp_path, *split_model())
+    events.exiting.announce()
+    with browser.new_page(offline=True) as page:
+        page.goto((tmp_path / "index.html").as_uri())
+        page.click("a")
+        page.click("#clusters button")
+        assert page.url == (folder / "graph.html").as_uri() and "ended" in page.text_content("#status")
+        assert page.text_content(".cluster.selected > .note") == "runs in cpu · 1 call"
+        assert "calls in the backend\n1, at " in page.inner_text("#details")
+
+
+def test_a_page_shows_a_device_and_its_real_copies(show, tmp_path):
+    require(DEVICE_BACKEND)
+    folder = dump(tmp_path / "dumps", *split_model(), backend=DEVICE_BACKEND)
+    events.exiting.announce()
+    page = show((folder / "graph.html").read_text(encoding="utf-8"))
+    page.click("#clusters button")
+    assert "float32[8,64] · 2,048 Bcopied to the device" in page.locator(".label.copied").all_text_contents()
+    assert "copies to the backend\n1, of 2,048 B in all" in page.inner_text("#details")
+
+
 def test_hostile_names_stay_text(show):
-    page = show(pages.text(hostile_picture(), HOSTILE[0], HOSTILE[1]))
+    page = show(drawn(hostile_picture(), HOSTILE[0], HOSTILE[1]))
     page.click("#expand")
     for number, text in enumerate(HOSTILE):
         page.locator("#reasons button").nth(number).click()
@@ -209,7 +237,7 @@ def test_hostile_names_stay_text(show):
 def test_two_thousand_nodes_can_be_searched_and_read(show):
     links = [Link(max(box - back, 0), box, "data") for box in range(1, 2000) for back in ((1,), (1, 3))[box % 3 == 0]]
     inside = Picture([Box(f"layer_{at}/add", "offloaded", "AddV2", f"layer_{at}/add") for at in range(2000)], links)
-    page = show(pages.text(Picture([Box("big", "cluster", "big", "", inside=inside)], []), "", ""))
+    page = show(drawn(Picture([Box("big", "cluster", "big", "", inside=inside)], [])))
     search(page, "layer_1777/")
     page.press("#search", "Enter")
     assert page.locator(".box.offloaded").count() == 2000
@@ -221,4 +249,4 @@ def test_two_thousand_nodes_can_be_searched_and_read(show):
 
 
 def test_an_empty_graph_has_a_page(show):
-    assert show(pages.text(Picture([], []), "empty", "Nothing.")).inner_text("#headline") == "Nothing."
+    assert show(drawn(Picture([], []), "empty", "Nothing.")).inner_text("#headline") == "Nothing."

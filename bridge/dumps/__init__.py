@@ -1,6 +1,7 @@
 """Writes what the bridge did to a graph under `dump_dir`. Nothing here may stop a program."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ from ..records import GraphRecord
 from ..settings import Settings
 from ..translators.composite import expanded
 from ..translators.nodes import GraphDef
-from . import dot, files, page, pbtxt, picture
+from . import dot, files, outcomes, page, pbtxt, picture, updates
 from .models import write_models
 
 __all__ = ["write_graph", "write_models"]
@@ -28,7 +29,7 @@ def write_graph(
     folder = None
     with files.attempt(root):
         root.mkdir(parents=True, exist_ok=True)
-        folder = files.claim(root, f"graph_{os.getpid()}_{record.number:04}", Path.mkdir)
+        folder = files.claim(root, folder_name(record), Path.mkdir)
     if folder is None:
         return
     for each in record.clusters:
@@ -47,4 +48,12 @@ def write_graph(
         return picture.draw(result, context, backend, on_device, record.variable_names)
 
     files.write(folder / "graph.dot", lambda: dot.text(drawn()))
-    files.write(folder / "graph.html", lambda: page.text(drawn(), folder.name, report.headline()))
+    outcome = outcomes.describe(report, "As of before the first call. Reload the page later to see what happened.")
+    files.write(folder / "graph.html", lambda: page.text(drawn(), record.function or folder.name, outcome))
+    updates.follow(record, folder)
+
+
+def folder_name(record: GraphRecord) -> str:
+    """A function may have any name, so only its plain letters and digits go into the path."""
+    function = "_".join(re.findall("[A-Za-z0-9]+", record.function))[:60]
+    return f"graph_{os.getpid()}_{record.number:04}_{function}".rstrip("_")

@@ -1,6 +1,7 @@
 """Writing that may fail, into a folder that other processes may share."""
 
 import itertools
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,6 +31,14 @@ def failed(about: Path, error: Exception, *leftovers: Path) -> None:
 def write(path: Path, make_text: Callable[..., str], *args: Any) -> None:
     with attempt(path, path):
         path.write_text(make_text(*args), encoding="utf-8", errors="replace")
+
+
+def replace(path: Path, make_text: Callable[..., str], *args: Any) -> None:
+    """For a file that may be open in a browser: a reader finds the old text or the new, and a failure keeps the old."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    with attempt(path, draft):
+        draft.write_text(make_text(*args), encoding="utf-8", errors="replace")
+        draft.replace(path)
 
 
 def claim(folder: Path, stem: str, create: Callable[[Path], object], suffix: str = "") -> Path:

@@ -12,23 +12,30 @@ from .layout import BOX_WIDTH, lay_out
 
 #: The files in web/ that make up the page's one script. Each uses only those before it.
 _SCRIPTS = ("elements", "model", "drawing", "view", "panels", "actions", "page")
+_OUTCOME_TAG = '<script id="outcome" type="application/json">'
 
 
-def text(picture: Picture, title: str, headline: str) -> str:
+def text(picture: Picture, title: str, outcome: dict[str, Any]) -> str:
     """The graph's own text is only in the JSON, which the script shows through `textContent`."""
     variables = {key: vars(variable) for key, variable in picture.variables.items()}
     data = {"title": title, "boxWidth": BOX_WIDTH, "variables": list(variables.items()), "picture": _placed(picture)}
-    script = '"use strict";\n' + "\n".join(_source(f"{name}.js") for name in _SCRIPTS)
-    return Template(_source("page.html")).substitute(
-        style=_source("page.css"),
+    script = '"use strict";\n' + "\n".join(web_file(f"{name}.js") for name in _SCRIPTS)
+    return Template(web_file("page.html")).substitute(
+        style=web_file("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=_json(data),
-        outcome=_json({"headline": headline, "status": "", "clusters": []}),
+        outcome=_json(outcome),
     )
 
 
-def _source(name: str) -> str:
+def with_outcome(page: str, outcome: dict[str, Any]) -> str:
+    """The same page with another outcome. Reading the page back spares keeping the graph, and laying it out again."""
+    before, rest = page.split(_OUTCOME_TAG)
+    return f"{before}{_OUTCOME_TAG}{_json(outcome)}{rest[rest.index('</script>') :]}"
+
+
+def web_file(name: str) -> str:
     return resources.files(__package__).joinpath("web").joinpath(name).read_text("utf-8")
 
 

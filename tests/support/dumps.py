@@ -20,12 +20,12 @@ HOSTILE = [
 ]
 
 
-def dump(root, fn, *args):
+def dump(root, fn, *args, **settings):
     """Run `fn` once, and return its graph's folder."""
-    with bridged(dump_dir=root):
+    with bridged(dump_dir=root, **settings):
         function(fn)(*args)
         assert_offloaded(share=0)
-    (folder,) = root.iterdir()
+    (folder,) = root.glob("graph_*")
     return folder
 
 
