@@ -20,6 +20,7 @@ _REFERENCES = frozenset(["Variable", "VariableV2"])
 _CARRIERS = frozenset(["Identity", "Enter", "Exit", "Switch", "_SwitchN", "Merge", "NextIteration"])
 _WRITES = re.compile(r"(Resource)?(Sparse)?(Assign|Apply|Scatter|StridedSliceAssign|CountUpTo)")
 _READS = re.compile(r"ReadVariableOp|ResourceGather|DisableCopyOnRead|VariableShape|VarIsInitializedOp")
+_NO_NAMES = ("", "Variable")  # The second is what TensorFlow calls every variable that is given no name.
 _MADE_UP_NAME = re.compile(r"resource|(input_|unknown_?)?\d*")
 _READ_SUFFIX = re.compile(r"(^|[/_])(cast[/_])?readvariableop(_\d+)?(_resource)?$", re.IGNORECASE)
 
@@ -43,7 +44,7 @@ class VariableUses:
         for node in index.nodes.values():
             is_resource = node.op == "_Arg" and node.attr["T"].type == tf.resource.as_datatype_enum
             if is_resource or node.op == "VarHandleOp" or node.op in _REFERENCES:
-                self._add(node, names.get(node.attr["index"].i) if is_resource else None)
+                self._add(node, names.get(node.attr["index"].i, "").removesuffix(":0") if is_resource else "")
 
     def read_at(self, port: Port) -> str | None:
         """The variable whose value a port has."""
@@ -53,7 +54,7 @@ class VariableUses:
             port = self._index.inputs[port[0]][0]
         return self._handles[port] if self._handles[port] in self.variables else None
 
-    def _add(self, handle: NodeDef, name: str | None) -> None:
+    def _add(self, handle: NodeDef, name: str) -> None:
         users = self._users(handle)
         declared = _declared_type(handle)
         telling = (use == ASSIGNED or _READS.match(user.op) or (declared and use == PASSED) for user, use in users)
@@ -66,7 +67,7 @@ class VariableUses:
             uses = self.by_node.get(user.name, {})
             self.by_node[user.name] = merged([*uses.items(), (handle.name, use)])
         self.variables[handle.name] = Variable(
-            (name or _name_in_graph(handle, reads)).removesuffix(":0"),
+            _name_in_graph(handle, reads or [user for user, _ in users]) if name in _NO_NAMES else name,
             describe_type(*declared) if declared else "",
             count_bytes(*declared) if declared else None,
             max((use for _, use in users), key=_USES.index, default=READ),
@@ -117,14 +118,14 @@ def _declared_type(handle: NodeDef) -> tuple[int, PartialShape] | None:
     return dtype, None if shape.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
 
 
-def _name_in_graph(handle: NodeDef, reads: list[NodeDef]) -> str:
-    """A function's graph lacks the names of the variables that it captures. The op that reads one is the best hint."""
+def _name_in_graph(handle: NodeDef, users: list[NodeDef]) -> str:
+    """A function's graph lacks the names of the variables that it captures. An op that uses one is the best hint."""
     if handle.op != "_Arg":
         return handle.name
     given = nodes.decode(handle.attr["_user_specified_name"]) if "_user_specified_name" in handle.attr else ""
     if not _MADE_UP_NAME.fullmatch(given):
         return str(given)
-    # TensorFlow names the argument after the first read, in lower case and with underscores.
-    first = (read.name for read in reads if handle.name.startswith(re.sub(r"\W", "_", read.name.lower())))
-    reader = _READ_SUFFIX.sub("", max(first, key=len, default=reads[0].name if reads else ""))
+    # TensorFlow names the argument after its first user, in lower case and with underscores.
+    first = (user.name for user in users if handle.name.startswith(re.sub(r"\W", "_", user.name.lower())))
+    reader = _READ_SUFFIX.sub("", max(first, key=len, default=users[0].name if users else ""))
     return f"variable of {reader}" if reader else f"variable in argument {handle.attr['index'].i}"
