@@ -234,6 +234,8 @@ def variable_names(traced: Any, inputs: Sequence[Any]) -> dict[int, str]:
     """By position among the flat inputs."""
     variables = getattr(traced._cached_graph, "variables", ())
     names = {id(getattr(each, "_handle", None)): each.name.removesuffix(":0") for each in variables}
+    for handle in (each for each in inputs if isinstance(getattr(each, "_name", None), str)):
+        names.setdefault(id(handle), handle._name.removesuffix(":0"))  # The graph lists only those that it reads.
     return {at: names[id(each)] for at, each in enumerate(inputs) if id(each) in names}
 
 

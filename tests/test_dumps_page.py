@@ -164,6 +164,8 @@ def test_each_variable_is_listed_once_and_the_assigned_are_marked(show, tmp_path
     page = show(page_of(tmp_path / "dumps", *training_step()))
     assert page.text_content("#variables h2") == "4 variables · 3 assigned · 8,240 B"
     page.click("#variables summary")
+    names = page.locator("#variables button").evaluate_all("(all) => all.map((each) => each.firstChild.data)")
+    assert names == ["count", "dense/kernel", "table", "rate"]
     rows = page.locator("#variables button small").all_text_contents()
     assert sorted(rows) == ["float32[5,2] assigned", "float32[64,32] assigned", "float32[] assigned", "float32[] read"]
     assert "2 assigned" in page.text_content("#clusters button") and "(2 assigned)" in page.text_content(".box.weights")
