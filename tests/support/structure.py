@@ -3,7 +3,6 @@
 import tempfile
 from collections import Counter
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import onnx
@@ -11,7 +10,7 @@ import onnxruntime
 import tensorflow as tf
 
 from support.bridge import assert_close, assert_offloaded, bridged, function
-from support.cases import CPU, floats
+from support.cases import floats
 from tfbridge.translators.target import UNSAFE_OPTIMIZERS
 
 
@@ -25,8 +24,7 @@ def models(fn, *args, changing=(), check=assert_close):
         calls.append([np.pad(x, pads, "wrap") for x, pads in zip(args, widths)])
     plain = function(fn, *specs)
     expected = [plain(*call) for call in calls]
-    standard = mock.patch.object(CPU, "has_own_ops", False)
-    with tempfile.TemporaryDirectory() as folder, bridged(dump_dir=folder), standard:
+    with tempfile.TemporaryDirectory() as folder, bridged(dump_dir=folder):
         offloaded = function(fn, *specs)
         for call, answer in zip(calls, expected):
             check(offloaded(*call), answer)
