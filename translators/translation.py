@@ -14,6 +14,8 @@ from .builder import Builder
 from .control import bodies
 from .control.nesting import guard_checks
 from .control.running import Runner, is_ordinary, needs_runner
+from .control.stacks import split_stacks
+from .control.unrolling import unroll_loops
 from .dispatch import translate_node, widen
 from .dtypes import FLOAT32, INT32, INT64, PARTS, from_tensorflow
 from .emitter import FOLD_LIMIT
@@ -32,6 +34,8 @@ Step = Callable[[Builder, nodes.NodeDef, Sequence[Value]], list[Value]]
 
 _MULTIPLICATIONS_PER_ELEMENT = 16  # What a pass over memory costs.
 _SHARED_STEP = 250_000  # A smaller step is not worth splitting.
+_SPLIT_BY_ORT = 1 << 17  # From this size on, ORT gives a part of a product to a second thread.
+_WAKING = 1_000_000  # What it costs to wake one.
 
 
 @dataclass(frozen=True)
@@ -78,9 +82,7 @@ def translate(
             named[GUARD] = _violations(b)
         graph = Graph(b, inputs, named)
         if needs_runner(subgraph):
-            if body_rewrites is None:
-                body_rewrites = [each for each in rewrites if each in with_own_ops(REWRITES)]
-            _finish_bodies(graph, [*body_rewrites, *b.target.precautions])
+            _finish_bodies(graph, rewrites, body_rewrites)
         for rewrite in (*rewrites, *b.target.precautions, compute_sizes):
             rewrite(graph)
         written = model.write(graph.inputs, graph.outputs)
@@ -91,11 +93,17 @@ def translate(
         b.release()
 
 
-def _finish_bodies(graph: Graph, rewrites: Sequence[Callable[[Graph], None]]) -> None:
+def _finish_bodies(
+    graph: Graph, rewrites: Sequence[Callable[[Graph], None]], chosen: Sequence[Callable[[Graph], None]] | None
+) -> None:
     compute_sizes_from_data(graph)
     bodies.prune(graph.outputs.values())
     graph.changed()
-    bodies.rewrite_bodies(graph, rewrites)
+    if chosen is None:
+        bodies.rewrite_bodies(graph, [unroll_loops])
+        unroll_loops(graph)
+        chosen = [split_stacks, *(each for each in rewrites if each in with_own_ops(REWRITES))]
+    bodies.rewrite_bodies(graph, [*chosen, *graph.b.target.precautions])
 
 
 def _translate_nodes(
@@ -165,14 +173,23 @@ def _violations(b: Builder) -> Value:
     return b.reduce("Max", b.concat([b.reshape(count, [1]) for count in counts], 0), [0])
 
 
-def _shared_work(outputs: Iterable[Value]) -> float:
-    return sum(step for step in map(_work, ordered(outputs)) if step >= _SHARED_STEP)
+def _shared_work(outputs: Iterable[Value], repeated: bool = False) -> float:
+    """In a loop, ORT would wake its threads in every turn for a product that is over before they are up."""
+    total = 0.0
+    for node in ordered(outputs):
+        if node.bodies:
+            inner = (body.turns * _shared_work(body.outputs, repeated or node.op == "Loop") for body in node.bodies)
+            total += max(inner)
+        elif (step := _work(node)) >= (_WAKING if repeated else _SHARED_STEP):
+            total += step
+        elif repeated and step >= _SPLIT_BY_ORT and any(kind in node.op for kind in ("MatMul", "Gemm", "Conv")):
+            total -= _WAKING
+    return total
 
 
 def _work(node: Node) -> float:
-    if node.bodies:
-        return max(body.turns * _shared_work(body.outputs) for body in node.bodies)
-    sizes = [value.size for value in (*node.inputs[:2], node.outputs[0]) if value]
+    read = [] if node.op in ("Gather", "Slice") else node.inputs[:2]  # Those read no more than they give.
+    sizes = [value.size for value in (*read, node.outputs[0]) if value]
     counts = [size if isinstance(size, int) else math.inf for size in sizes]
     if any(kind in node.op for kind in ("MatMul", "Gemm", "Conv", "Attention")) and all(counts):
         return math.sqrt(math.prod(counts))

@@ -250,6 +250,21 @@ def overflowing_hash(x):
     return x
 
 
+@program
+def many_small_turns(x):
+    rows = tf.tile(x, [4, 1])
+    return tf.scan(lambda s, row: tf.sin(s[::-1]) * 0.9 + row, rows, tf.ones([3]))
+
+
+@program
+def system_of_equations(x):
+    def slope(s):
+        p, q, r = tf.unstack(s, axis=1)
+        return tf.stack([q - p, p * (1 - s[:, 2]) - q, p * q - r], 1)
+
+    return repeat(20, lambda s: s + [0.01, 0.02, 0.03] * slope(s + 0.01 * slope(s)), x)
+
+
 #: Their gradients keep tensors or lists of another size in each turn.
 RAGGED = {"triangle", "growing_prefix", "cache_that_starts_empty", "doubling", "prefix_by_counter"}
 
