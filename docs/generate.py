@@ -23,7 +23,7 @@ def ops() -> str:
         f"{total} op types have a translator: {public} of `tf.raw_ops`, and {total - public} that only Grappler makes. "
         "A node is offloaded if its translator accepts its attributes, dtypes and shapes, and the backend has the "
         "kernels; `tfbridge.explain` gives the reason when it is not. Assignments to resource variables also join "
-        "clusters, and so do lookups in variables that the graph does not write, and the loops of LSTM and GRU layers."
+        "clusters, and so do lookups in variables that the graph does not write, and [loops and branches](loops.md)."
     )
     rows = [f"| {family} | {', '.join(f'`{op}`' for op in names)} |" for family, names in sorted(families.items())]
     header = ["| File in `translators/ops/` | Ops |", "| --- | --- |"]

@@ -104,7 +104,8 @@ class Reading:
     A variable is an operand by value: `variables` has the type of each handle's. Raises `Unsupported`.
     """
 
-    def __init__(self, construct: Construct, index: Index) -> None:
+    def __init__(self, construct: Construct, index: Index, type_of: Callable[[Port], int | None]) -> None:
+        """`type_of` gives the type of a variable's value, if the graph shows it."""
         self._construct, self._index, self._inside = construct, index, set(construct.members)
         self.operands: list[tuple[Port, int]] = []  # With their types.
         self.variables: dict[Port, int] = {}
@@ -130,6 +131,8 @@ class Reading:
                 expect(self.variables.setdefault(handle, dtype) == dtype, "it reads a variable as two types")
             elif node.op == SHARE_BUFFER:
                 self.tables.add(handle)
+            elif handle[0] not in self._inside and (dtype := type_of(handle)):
+                self.variables.setdefault(handle, dtype)
         self._bodies = [self._part(*plan) for plan in plans]
 
     def types(self) -> list[int]:

@@ -9,7 +9,7 @@ from . import list_groups
 from .cluster import cluster
 from .constructs import CONTROL_FLOW
 from .context import Context
-from .folding import SUFFIXES, Folding
+from .folding import Folding
 from .graph import plain_op
 from .mark import mark
 from .prune import prune
@@ -35,15 +35,15 @@ def _fold_others(graph: GraphDef, context: Context) -> GraphDef:
     """One that turns out to fail is refused and the graph folded again, since those within it may yet succeed."""
     marking = _scratch(context)
     mark(graph, marking)
-    refused: dict[str, str] = {}
+    folding = Folding(marking.reasons)
     while True:
         trial = _scratch(context)
-        folding = Folding(trial, marking.reasons, refused)
-        folded = folding.fold(graph)
+        folded = folding.fold(graph, trial)
         failures = _failures(folded, trial)
         if not failures:
             break
-        refused.update(failures)
+        for name, reason in failures.items():
+            folding.refuse(name, reason)
     present = {node.name for node in folded.node}
     context.loops = {name: loop for name, loop in trial.loops.items() if name in present}
     context.aliases, context.list_groups = trial.aliases, trial.list_groups
@@ -75,9 +75,4 @@ def _failures(folded: GraphDef, context: Context) -> dict[str, str]:
         clustered = trial.index(prune(cluster(mark(folded, trial), trial), trial))
         reason = "nodes that stay lie between the uses of one of its lists"
         failed = [(group, reason) for group in groups if list_groups.is_split(group, clustered)]
-    return {
-        name.removesuffix(SUFFIXES[kind]): reason
-        for group, reason in failed
-        for name in group
-        if (kind := composite.kind_of(index.nodes[name]))
-    }
+    return {name: reason for group, reason in failed for name in group if composite.kind_of(index.nodes[name])}

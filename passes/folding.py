@@ -5,6 +5,7 @@ Every node by which the rest of the graph knows one keeps its name, as an Identi
 
 import re
 from collections.abc import Callable, Mapping
+from functools import cached_property
 
 import networkx as nx
 import tensorflow as tf
@@ -27,32 +28,37 @@ _INTEGERS = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
 _LONGEST_SHAPE = 8
 _PRODUCT = re.compile(r"MatMul|Einsum|Conv(?!ert)")
 
-SUFFIXES = {composite.WHILE: "/tfbridge_loop", composite.CASE: "/tfbridge_branch"}
+_SUFFIXES = {composite.WHILE: "/tfbridge_loop", composite.CASE: "/tfbridge_branch"}
 
 
 class Folding:
-    """`objections` say why single nodes cannot be offloaded, and `refused` why whole constructs cannot, by name."""
+    """`objections` say why single nodes cannot be offloaded. A construct that is refused stays so in later folds."""
 
-    def __init__(self, context: Context, objections: Mapping[str, str], refused: dict[str, str]) -> None:
-        self._context, self._objections, self._refused = context, objections, refused
+    def __init__(self, objections: Mapping[str, str]) -> None:
+        self._objections = objections
+        self._folded: dict[str, Construct] = {}  # By the name of the node.
+        self._refused: set[str] = set()
         #: For the control flow of each construct that stays, why it does.
         self.reasons: dict[str, str] = {}
 
-    def fold(self, graph: GraphDef) -> GraphDef:
-        while (folded := self._fold_innermost(graph)) is not graph:
+    def refuse(self, node: str, reason: str) -> None:
+        """Leave the construct that an earlier fold made this node of."""
+        self._refuse(self._folded[node], reason)
+
+    def fold(self, graph: GraphDef, context: Context) -> GraphDef:
+        while (folded := self._fold_innermost(graph, context)) is not graph:
             graph = folded
         return graph
 
-    def _fold_innermost(self, graph: GraphDef) -> GraphDef:
-        index = self._context.index(graph)
+    def _fold_innermost(self, graph: GraphDef, context: Context) -> GraphDef:
+        index = context.index(graph)
         if all(plain_op(node) != "Merge" for node in graph.node):
             return graph
-        folder, folds = _Folder(index, self._context, self._objections), []
+        folder, folds = _Folder(index, context, self._objections), []
         for construct in constructs.find(index, Regions(index)):
-            if not construct.is_innermost(index):
+            if construct.name in self._refused or not construct.is_innermost(index):
                 continue
             try:
-                expect(construct.name not in self._refused, self._refused.get(construct.name, ""))
                 folds.append((construct, *folder.fold(construct)))
             except Unsupported as error:
                 self._refuse(construct, str(error))
@@ -63,26 +69,27 @@ class Folding:
         added = [node for _, _, new in folds for node in new]
         result = GraphDef(node=[*kept, *added], versions=graph.versions, library=graph.library)
         tangled = [construct for construct, _, _ in folds if construct.kind == composite.CASE]
-        if tangled and not nx.is_directed_acyclic_graph(self._context.index(result).dependencies):
+        if tangled and not nx.is_directed_acyclic_graph(context.index(result).dependencies):
             for construct in tangled:
                 self._refuse(construct, "its results feed its own branches")
-            return self._fold_innermost(graph)
+            return self._fold_innermost(graph, context)
         for construct, name, new in folds:
-            self._remember(index, construct, name, new)
+            self._folded[name] = construct
+            _remember(index, construct, name, new, context)
         return result
 
     def _refuse(self, construct: Construct, reason: str) -> None:
-        self._refused[construct.name] = reason
+        self._refused.add(construct.name)
         kind = "loop" if construct.kind == composite.WHILE else "branch"
         self.reasons.update(dict.fromkeys(construct.skeleton, f"its {kind} stays, since {reason}"))
 
-    def _remember(self, index: Index, construct: Construct, name: str, added: list[NodeDef]) -> None:
-        context = self._context
-        inner = [context.loops[member] for member in construct.members if member in context.loops]
-        originals = _originals(index, construct, context)
-        computing = {each: node.op for each, node in originals.items() if computes(node)}
-        repeats = construct.kind == composite.WHILE or any(loop.repeats for loop in inner)
-        context.loops[name] = Loop(originals, [], [node.name for node in added], computing, repeats)
+
+def _remember(index: Index, construct: Construct, name: str, added: list[NodeDef], context: Context) -> None:
+    inner = [context.loops[member] for member in construct.members if member in context.loops]
+    originals = _originals(index, construct, context)
+    computing = {each: node.op for each, node in originals.items() if computes(node)}
+    repeats = construct.kind == composite.WHILE or any(loop.repeats for loop in inner)
+    context.loops[name] = Loop(originals, [], [node.name for node in added], computing, repeats)
 
 
 def _unneeded(index: Index, folded: list[Construct]) -> set[str]:
@@ -115,7 +122,7 @@ class _Folder:
         """The name of the new node, and all the nodes to have instead of the construct."""
         index, context = self._index, self._context
         self._require_movable(construct)
-        reading = Reading(construct, index)
+        reading = Reading(construct, index, self._type_of)
         expect(reading.results, "it gives nothing")
         original = _Original(_originals(index, construct, context), reading).subgraph(construct)
         parts, types = reading.parts(), reading.types()
@@ -123,7 +130,7 @@ class _Folder:
         inside = set(construct.members)
         waits = dict.fromkeys(s for name in construct.members for s in index.controls[name] if s not in inside)
         node = NodeDef(
-            name=construct.name + SUFFIXES[construct.kind], op=LOOP, device=index.nodes[construct.name].device
+            name=construct.name + _SUFFIXES[construct.kind], op=LOOP, device=index.nodes[construct.name].device
         )
         ports = [port for port, _ in reading.operands]
         entering = [port for name in construct.members for port in index.inputs[name] if port[0] not in inside]
@@ -152,6 +159,14 @@ class _Folder:
         while index.nodes[port[0]].op == "Merge" and (enters := self._enters(port[0])):
             port = self._variables.origin(enters[0])
         return port
+
+    def _type_of(self, handle: Port) -> int | None:
+        return self._types.get(self._origin(handle))
+
+    @cached_property
+    def _types(self) -> dict[Port, int]:
+        reads = (node for node in self._index.nodes.values() if node.op == "ReadVariableOp")
+        return {self._origin(self._index.inputs[node.name][0]): node.attr["dtype"].type for node in reads}
 
     def _enters(self, merge: str) -> list[Port]:
         return [port for port in self._index.inputs[merge] if self._index.nodes[port[0]].op == "Enter"]

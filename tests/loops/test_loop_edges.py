@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import layers
 
 import tfbridge
-from support.bridge import assert_close, assert_offloaded, bridged, compare, function
+from support.bridge import assert_close, assert_offloaded, bridged, compare, function, run_script
 from support.loops import check_whole, loops_folded, normal, reasons_to_stay, repeat
 
 X = normal(5, 3)
@@ -260,6 +260,50 @@ def test_dynamic_rnn_with_sequence_lengths():
         return outputs, tape.gradient(loss, w)
 
     check_whole(fn, *((normal(2, 5, 3), lengths) for lengths in i32([5, 2], [0, 3], [0, 0])))
+
+
+def test_a_fixed_term_of_the_condition_can_stop_a_counted_loop():
+    def fn(x):
+        def outer(i, s):
+            return i + 1, tf.while_loop(lambda j, _: (j < 3) & (i > 0), lambda j, y: (j + 1, y * 2), (0, s))[1]
+
+        never = tf.size(x) < 0
+        return tf.while_loop(lambda i, _: i < 2, outer, (0, x))[1], repeat_while(never, x)
+
+    def repeat_while(on, x):
+        return tf.while_loop(lambda j, _: (j < 3) & on, lambda j, y: (j + 1, y * 2), (0, x))[1]
+
+    check_whole(fn, (X,), specs=[tf.TensorSpec([None, 3])])
+
+
+def test_v1_control_flow():
+    """In a process of its own, since a Session changes it for good."""
+    source = """
+        import tensorflow as tf
+        from support.bridge import assert_close, assert_offloaded, bridged
+        from support.loops import loops_folded, normal, reasons_to_stay, repeat
+
+        v1 = tf.compat.v1
+        v1.disable_v2_behavior()
+        x, w = v1.placeholder(tf.float32, [None, 3]), v1.Variable(normal(3, 3), use_resource=True)
+        copy = v1.Variable(w * 2)  # Its initializer asks in a branch whether w has a value.
+        y = repeat(4, lambda s: tf.cond(s[0, 0] > 0, lambda: tf.sin(s), lambda: tf.cos(s) - 1) * 0.9, x)
+        y = repeat(3, lambda s: tf.tanh(s @ w), y)
+        scanned = tf.scan(lambda s, row: s * row, y @ copy)
+        gradient = tf.gradients(scanned, x)
+
+        def run():
+            with v1.Session() as session:
+                session.run(v1.global_variables_initializer())
+                return [session.run(fetches, {x: normal(5, 3)}) for fetches in ([scanned, gradient], y * 2)]
+
+        expected = run()
+        with bridged():
+            assert_close(run(), expected)
+            assert_offloaded(share=0)
+            assert loops_folded() == 2 and any("TensorArray" in reason for reason in reasons_to_stay())
+    """
+    run_script(source)
 
 
 def test_a_loop_that_may_never_end_stays_where_tensorflow_may_cancel_it(monkeypatch):

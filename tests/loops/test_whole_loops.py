@@ -1,5 +1,7 @@
 """Loops, branches and lists that run in ORT as a whole."""
 
+import os
+
 import pytest
 import tensorflow as tf
 
@@ -265,6 +267,14 @@ def system_of_equations(x):
     return repeat(20, lambda s: s + [0.01, 0.02, 0.03] * slope(s + 0.01 * slope(s)), x)
 
 
+@program
+def ring_buffer(x):
+    items = tf.TensorArray(x.dtype, 2, element_shape=[3], clear_after_read=False)
+    for i in tf.range(21):
+        items = items.write(i % 2, tf.sin(x[i % 3] * tf.cast(i, x.dtype)))
+    return items.stack()
+
+
 #: Their gradients keep tensors or lists of another size in each turn.
 RAGGED = {"triangle", "growing_prefix", "cache_that_starts_empty", "doubling", "prefix_by_counter"}
 
@@ -280,21 +290,18 @@ def with_gradient(fn):
     return both
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_program(name):
-    check_whole(PROGRAMS[name], (X,), (-X,), (X[::-1] * 2,))
+def cases():
+    """Each program in one of its forms, or with `ALL_LOOPS=1`, as `make soak` sets it, in all."""
+    for number, name in enumerate(PROGRAMS):
+        forms = [(name, gradient, rows) for gradient in (True, False) for rows in ("fixed", "any")]
+        forms = forms[2:] if name in RAGGED else forms
+        yield from forms if os.environ.get("ALL_LOOPS") else [forms[number % len(forms)]]
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_program_with_any_number_of_rows(name):
-    check_whole(PROGRAMS[name], (X,), (normal(7, 3),), (-normal(4, 3),), specs=[ROWS])
-
-
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in RAGGED])
-def test_gradient(name):
-    check_whole(with_gradient(PROGRAMS[name]), (X,), (-X,))
-
-
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in RAGGED])
-def test_gradient_with_any_number_of_rows(name):
-    check_whole(with_gradient(PROGRAMS[name]), (X,), (normal(7, 3),), (-normal(4, 3),), specs=[ROWS])
+@pytest.mark.parametrize(("name", "gradient", "rows"), list(cases()))
+def test_program(name, gradient, rows):
+    fn = with_gradient(PROGRAMS[name]) if gradient else PROGRAMS[name]
+    if rows == "fixed":
+        check_whole(fn, (X,), (-X,), (X[::-1] * 2,))
+    else:
+        check_whole(fn, (X,), (normal(7, 3),), (-normal(4, 3),), specs=[ROWS])

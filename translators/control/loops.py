@@ -97,7 +97,8 @@ class _Loop:
         """How many turns there are, if the counters alone decide that."""
         counters = self._counters
         switches = [self._at_first[name][index] for name, index in counters.switches]
-        if not counters.counted or not all(isinstance(s, Value) and s.constant is not None for s in switches):
+        on = all(isinstance(s, Value) and s.constant is not None and s.constant.all() for s in switches)
+        if not counters.counted or not on:
             return None
         if any(isinstance(x := self._operands[at], Value) and x.rank for at in counters.steps):
             return None
@@ -140,7 +141,7 @@ class _Loop:
                 goes_on = truth(results(self._condition, self._run(self._condition, [*followings, *self._fixed]))[0])
         held = [state.holds(turn) for state in states]  # All may weaken their assumptions at once.
         if all(held):
-            held = [state.reads_hold(turn) for state in states if isinstance(state, ListState)]
+            held = [state.reads_hold(turn, self._count) for state in states if isinstance(state, ListState)]
         if not all(held):
             return None
         if self._count is None:

@@ -28,6 +28,9 @@ _SHORT_LIST, _SMALL_LIST = 4, 1 << 14
 #: How many turns back a read may reach and still be served by what those turns wrote.
 _LONGEST_LAG = 8
 
+#: How many turns there may be for each element of a list whose writes are all recorded.
+_MOST_OVERWRITES = 8
+
 
 class Turn:
     """One translation of a loop's body, and the `Loop` node that it may become."""
@@ -230,7 +233,7 @@ class ListState:
             return self._carry_whole(turn.b, "is replaced in each turn")
         return self._length.holds(turn, following.length)
 
-    def reads_hold(self, turn: Turn) -> bool:
+    def reads_hold(self, turn: Turn, turns: Dim | None) -> bool:
         """Whether no turn reads an earlier one's write unawares. Ask once all states hold, as positions may move."""
         writes = self._following.writes
         if self._whole is not None:
@@ -241,6 +244,8 @@ class ListState:
             return self._carry_whole(turn.b, "has one element")
         lags = [_lag(turn, read, write) for read in self._earlier.reads for write in writes]
         line = turn.line(writes[0].position) if len(writes) == 1 and isinstance(writes[0], Put) else None
+        if writes and not (line and line[1]) and self._overwrites_often(turns):
+            return self._carry_whole(turn.b, "is overwritten in many turns")
         if self._written is not None:
             if not any(lags) and line is not None and all(map(same, line, self._written)) and not writes[0].adds:
                 return True
@@ -273,11 +278,24 @@ class ListState:
         """Whether these sizes belong to this translation of the body, and so mean nothing in the next."""
         return any(number >= integers.number_of(turn.number) for number in integers.data_atoms(sizes))
 
+    def _is_small(self) -> bool:
+        length = self._first.length
+        return hint(length) <= _SHORT_LIST or hint(length * product(self._shape or ())) <= _SMALL_LIST
+
+    def _overwrites_often(self, turns: Dim | None) -> bool:
+        """Whether to record all the writes, as those to a ring buffer, may take far more memory than the list."""
+        length = self._first.length
+        if self._shape is None or self._first.dtype is None or not self._length.fixed or integers.from_data(length):
+            return False
+        if turns is None or integers.from_data(turns):
+            return self._is_small()
+        return hint(turns) > _MOST_OVERWRITES * hint(length)
+
     def _carry_whole(self, b: Builder, cause: str) -> bool:
-        length, shape = self._first.length, self._shape
+        shape = self._shape
         if shape is None or self._first.dtype is None or not self._length.fixed:
             raise Unsupported(f"a list that {cause} needs a fixed length and shape")
-        if hint(length) > _SHORT_LIST and hint(length * product(shape)) > _SMALL_LIST:
+        if not self._is_small():
             raise Unsupported(f"a list {cause}, and is too long to copy in each turn")
         self._whole = TensorState(b, lists.as_tensor(b, self._first, shape))
         return False
