@@ -188,6 +188,8 @@ def _shared_work(outputs: Iterable[Value], repeated: bool = False) -> float:
 
 
 def _work(node: Node) -> float:
+    if "work" in node.attrs:  # A chain knows its own.
+        return node.attrs["work"]
     read = [] if node.op in ("Gather", "Slice") else node.inputs[:2]  # Those read no more than they give.
     sizes = [value.size for value in (*read, node.outputs[0]) if value]
     counts = [size if isinstance(size, int) else math.inf for size in sizes]

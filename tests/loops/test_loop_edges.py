@@ -286,7 +286,7 @@ def test_v1_control_flow():
         v1 = tf.compat.v1
         v1.disable_v2_behavior()
         x, w = v1.placeholder(tf.float32, [None, 3]), v1.Variable(normal(3, 3), use_resource=True)
-        copy = v1.Variable(w * 2)  # Its initializer asks in a branch whether w has a value.
+        copy = v1.Variable(w.initialized_value() * 2)  # That asks in a branch whether w has a value.
         y = repeat(4, lambda s: tf.cond(s[0, 0] > 0, lambda: tf.sin(s), lambda: tf.cos(s) - 1) * 0.9, x)
         y = repeat(3, lambda s: tf.tanh(s @ w), y)
         scanned = tf.scan(lambda s, row: s * row, y @ copy)
