@@ -276,7 +276,7 @@ def test_a_fixed_term_of_the_condition_can_stop_a_counted_loop():
     check_whole(fn, (X,), specs=[tf.TensorSpec([None, 3])])
 
 
-def test_v1_control_flow():
+def test_v1_control_flow_in_a_session():
     """In a process of its own, since a Session changes it for good."""
     source = """
         import tensorflow as tf
@@ -286,7 +286,7 @@ def test_v1_control_flow():
         v1 = tf.compat.v1
         v1.disable_v2_behavior()
         x, w = v1.placeholder(tf.float32, [None, 3]), v1.Variable(normal(3, 3), use_resource=True)
-        copy = v1.Variable(w.initialized_value() * 2)  # That asks in a branch whether w has a value.
+        copy = v1.Variable(tf.cond(w.is_initialized(), lambda: w * 1, lambda: w.initial_value) * 2)
         y = repeat(4, lambda s: tf.cond(s[0, 0] > 0, lambda: tf.sin(s), lambda: tf.cos(s) - 1) * 0.9, x)
         y = repeat(3, lambda s: tf.tanh(s @ w), y)
         scanned = tf.scan(lambda s, row: s * row, y @ copy)
@@ -302,20 +302,12 @@ def test_v1_control_flow():
             assert_close(run(), expected)
             assert_offloaded(share=0)
             assert loops_folded() == 2 and any("TensorArray" in reason for reason in reasons_to_stay())
+
+        # A Session may cancel a run, so there a loop that may never end stays.
+        for most, folded in ((None, 0), (50, 1)):
+            z = tf.while_loop(lambda s, _: s[0, 0] < 99, lambda s, r: [s * 2, r], [x, 0], maximum_iterations=most)[0]
+            with bridged(), v1.Session() as session:
+                assert session.run(z + 1, {x: [[1, 2, 3]]}).tolist() == [[129, 257, 385]]
+                assert loops_folded() == folded and all("never end" in each for each in reasons_to_stay())
     """
     run_script(source)
-
-
-def test_a_loop_that_may_never_end_stays_where_tensorflow_may_cancel_it(monkeypatch):
-    make = tfbridge.frontend.pipeline.make_context
-
-    def cancellable(*args, **facts):
-        context = make(*args, **facts)
-        object.__setattr__(context.options, "cancellable", True)
-        return context
-
-    monkeypatch.setattr(tfbridge.frontend.pipeline, "make_context", cancellable)
-    for most, folded in ((None, 0), (50, 1)):
-        small = lambda s: tf.reduce_sum(s * s) < 1e3  # noqa: E731
-        compare(lambda x, most=most: tf.while_loop(small, lambda s: [s * 2], [x], maximum_iterations=most), X, share=0)  # noqa: B023
-        assert loops_folded() == folded and all("never end" in each for each in reasons_to_stay())
