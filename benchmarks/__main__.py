@@ -1,8 +1,11 @@
 """Runs the benchmarks, each in a new process, and prints their tables as Markdown."""
 
 import argparse
+import importlib
+import itertools
 import multiprocessing
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
@@ -11,11 +14,20 @@ from typing import Any
 
 from tqdm import tqdm
 
-from . import never_slower, speed, startup
-from .contestants import CONTESTANTS
-from .models import RELATIVES, SUITE
+from . import turns
+from .contestants import BRIDGED, PLAIN
 
-PARTS = ("speed", "relatives", "never-slower", "startup")
+#: Each part that is timed in turns: the module that has its workloads, and its contestants.
+TIMED = {
+    "speed": ("models", [*PLAIN, *BRIDGED]),
+    "relatives": ("models", ["tfbridge"]),
+    "calls": ("calls", ["tfbridge"]),
+    "training": ("training", ["xla", "tfbridge"]),
+    "loops": ("loops", ["xla", "tfbridge"]),
+    "never-slower": ("never_slower", ["tfbridge"]),
+    "pretrained": ("pretrained", ["tfbridge", "int8"]),
+}
+PARTS = (*TIMED, "startup", "first-epoch", "resources")
 
 
 def processor() -> str:
@@ -36,63 +48,102 @@ def isolated(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    lines = [header, ["---"] * len(header), *rows]
-    text = [[f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in line] for line in lines]
-    print("", *(f"| {' | '.join(line)} |" for line in text), sep="\n", flush=True)
+    """Each row is printed as it comes."""
+    print()
+    for line in itertools.chain([header, ["---"] * len(header)], rows):
+        cells = (
+            f"{cell:.3g}"
+            if isinstance(cell, float) and cell < 1000
+            else f"{cell:.0f}"
+            if isinstance(cell, float)
+            else str(cell)
+            for cell in line
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def report_speed(names: Sequence[str], contestants: Sequence[str], backend: str | None) -> None:
-    results = {name: isolated(speed.measure, name, contestants, backend) for name in tqdm(names, "models")}
-    columns = [each for each in (*contestants, backend) if each and each != "tensorflow"]
-    table(["Model", *columns], ([name, *map(r["speedup"].get, columns)] for name, r in results.items()))
-    table(
-        ["Model", "TensorFlow, ms", "Clusters", "Relative error", "GFLOP/s", "Large MatMul, GFLOP/s"],
-        (
-            [name, r["tensorflow_ms"], r["clusters"], r["error"].get("tfbridge"), r["gflops"], r["matmul_gflops"]]
-            for name, r in results.items()
-        ),
-    )
+def module(name: str) -> Any:
+    """Imported late: a spawned process imports this file, and the plain one must not get tfbridge with it."""
+    return importlib.import_module(f"{__package__}.{name}")
 
 
-def report_never_slower(names: Sequence[str]) -> None:
-    results = {name: isolated(never_slower.measure, name) for name in tqdm(names, "never slower")}
-    table(
-        ["Program", "tfbridge", "TensorFlow, ms", "Share of calls in ORT"],
-        ([n, *r.values()] for n, r in results.items()),
-    )
-    print(f"\nA small cluster, ORT's run included: {isolated(never_slower.kernel_overhead)['cluster_us']:.1f} µs")
+def workloads(part: str) -> list[str]:
+    if part in TIMED:
+        source = module(TIMED[part][0])
+        return list(
+            {"speed": getattr(source, "SUITE", ()), "relatives": getattr(source, "RELATIVES", ())}.get(
+                part, source.WORKLOADS
+            )
+        )
+    if part == "first-epoch":
+        return [name for name in workloads("training") if name.startswith("fit")]
+    return ["MobileNetV2", "ResNet50", "Encoder"] if part == "startup" else list(module("resources").CHECKS)
+
+
+def report_times(part: str, names: Sequence[str], options: argparse.Namespace) -> None:
+    source, usual = TIMED[part]
+    chosen = [each for each in usual if each in options.contestants and each != turns.BASELINE]
+    chosen += [options.backend] if options.backend else []
+    results = tqdm(turns.compare(source, names, chosen, options.rounds), part, len(names), disable=None)
+    rows = ([name, *map(r.speedups.get, chosen), r.milliseconds, r.errors.get("tfbridge", "")] for name, r in results)
+    table([part, *chosen, "TensorFlow, ms", "tfbridge's error"], rows)
 
 
 def report_startup(names: Sequence[str]) -> None:
-    rows = []
-    for name in tqdm(names, "first calls"):
+    startup, rows = module("startup"), []
+    for name in tqdm(names, "first calls", disable=None):
         plain, bridged = (isolated(startup.measure, name, on) for on in (False, True))
         times = [plain["first_call_s"], bridged["first_call_s"], bridged["settled_s"]]
-        rows.append([name, *times, round(plain["peak_mb"]), round(bridged["peak_mb"])])
-    table(["Model", "First call, s", "Bridged", "Settled after", "Peak memory, MB", "Bridged"], rows)
+        with tempfile.TemporaryDirectory() as folder:
+            compiling = [isolated(startup.compile_ms, name, folder) for _ in range(2)]
+        rows.append([name, *times, round(plain["peak_mb"]), round(bridged["peak_mb"]), *compiling])
+    header = [
+        "Model",
+        "First call, s",
+        "Bridged",
+        "Settled after",
+        "Peak memory, MB",
+        "Bridged",
+        "compile_ms",
+        "Cached",
+    ]
+    table(header, rows)
+
+
+def report_both(title: str, measure: Callable[[str, bool], float], names: Sequence[str]) -> None:
+    table(
+        [title, "TensorFlow", "tfbridge"],
+        ([name, *(isolated(measure, name, on) for on in (False, True))] for name in names),
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--only", nargs="+", choices=[*SUITE, *RELATIVES, *never_slower.PROGRAMS])
-    parser.add_argument("--contestants", nargs="+", choices=list(CONTESTANTS), default=list(CONTESTANTS))
+    usual = [part for part in PARTS if part != "pretrained"]
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=usual, help="pretrained needs that extra")
+    parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
+    parser.add_argument("--contestants", nargs="+", choices=[*PLAIN, *BRIDGED], default=[*PLAIN, *BRIDGED])
     parser.add_argument("--backend", help="also time this backend, such as cuda")
+    parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()
-
-    def chosen(part: str, names: Iterable[str]) -> list[str]:
-        return [name for name in names if part in options.parts and name in (options.only or names)]
+    known = {part: workloads(part) for part in options.parts}
+    if unknown := set(options.only or ()).difference(*known.values()):
+        parser.error(
+            f"these parts have no workload {min(unknown)}; choose from {', '.join(itertools.chain(*known.values()))}"
+        )
 
     onednn = os.environ["TF_ENABLE_ONEDNN_OPTS"]
     print(f"{processor()}; TensorFlow {version('tensorflow')}, TF_ENABLE_ONEDNN_OPTS={onednn}")
-    if names := chosen("speed", SUITE):
-        report_speed(names, options.contestants, options.backend)
-    if names := chosen("relatives", RELATIVES):
-        report_speed(names, ["tfbridge"], options.backend)
-    if names := chosen("never-slower", never_slower.PROGRAMS):
-        report_never_slower(names)
-    if names := chosen("startup", ["MobileNetV2", "ResNet50", "Encoder"]):
-        report_startup(names)
+    for part, all_names in known.items():
+        names = [name for name in all_names if name in (options.only or all_names)]
+        if names and part in TIMED:
+            report_times(part, names, options)
+        elif names and part == "startup":
+            report_startup(names)
+        elif names and part == "first-epoch":
+            report_both("Seconds to the end of the first epoch", module("startup").first_epoch_seconds, names)
+        elif names:
+            report_both("Resources", module("resources").measure, names)
 
 
 if __name__ == "__main__":

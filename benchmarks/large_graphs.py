@@ -28,7 +28,7 @@ def fan(nodes: int) -> Body:
 
 def chopped(nodes: int) -> Body:
     """Thousands of clusters."""
-    return repeated(lambda x: tf.debugging.check_numerics(tf.tanh(tf.sin(x) * 0.5 + x), ""), nodes // 6)
+    return repeated(lambda x: tf.math.bessel_i0e(tf.tanh(tf.sin(x) * 0.5 + x)), nodes // 6)
 
 
 def assignments(nodes: int) -> Body:

@@ -7,6 +7,8 @@ import keras
 import numpy as np
 from keras import layers
 
+from .contestants import Function
+
 Benchmark = tuple[keras.Model, np.ndarray]
 
 
@@ -61,3 +63,5 @@ RELATIVES: dict[str, Callable[[], Benchmark]] = {
     "Encoder-short": partial(encoder, blocks=2, width=256, heads=4, tokens=32),
     "GRU": partial(stack, (100, 32), lambda: [layers.GRU(128)]),
 }
+
+WORKLOADS = {name: Function(build) for name, build in (SUITE | RELATIVES).items()}

@@ -1,26 +1,18 @@
 """Programs on which offloading has little to gain. Each function returns a new call of its program."""
 
 import itertools
-import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-import tfbridge
-from tfbridge.diagnostics import rounds
-
+from .contestants import Call, caller
 from .models import noise
-
-Call = Callable[[], object]
 
 
 def _call(body: Callable[..., Any], *inputs: np.ndarray) -> Call:
-    function, tensors = tf.function(body), [tf.constant(each) for each in inputs]
-    return lambda: function(*tensors).numpy()
+    return caller(body, False, *inputs)
 
 
 def tiny_add() -> Call:
@@ -55,20 +47,18 @@ def sparse_embedding() -> Call:
     return _call(lambda ids: tf.nn.relu(tf.reduce_mean(tf.nn.embedding_lookup(table, ids), 1) @ dense), ids)
 
 
-def cnn_training_step() -> Call:
-    keras.utils.set_random_seed(0)
-    layers = keras.layers
-    blocks = [each for n in (16, 32) for each in (layers.Conv2D(n, 3, activation="relu"), layers.MaxPooling2D())]
-    model = keras.Sequential([keras.Input((28, 28, 1)), *blocks, layers.Flatten(), layers.Dense(10)])
-    optimizer = keras.optimizers.Adam()
+def dataset_map() -> Call:
+    weights = tf.Variable(noise(64, 64))
+    data = tf.data.Dataset.from_tensors(noise(16, 64)).repeat(500).map(lambda x: tf.tanh(x @ weights) @ weights)
+    return lambda: data.reduce(0.0, lambda total, x: total + x[0, 0]).numpy()
 
-    def step(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model(images, training=True)))
-        optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
-        return loss
 
-    return _call(step, noise(32, 28, 28, 1), np.arange(32) % 10)
+def v1_session() -> Call:
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [256, 256])
+        y = (x @ x) @ x
+    session, feeds = tf.compat.v1.Session(graph=graph), {x: noise(256, 256)}
+    return lambda: session.run(y, feeds)
 
 
 def new_shape_every_call() -> Call:
@@ -78,57 +68,16 @@ def new_shape_every_call() -> Call:
     return lambda: function(rows[: 100 + next(counts) * 389 % 997]).numpy()
 
 
-PROGRAMS = {
-    program.__name__.replace("_", "-"): program
+WORKLOADS = {
+    program.__name__.replace("_", "-"): lambda xla, program=program: program()
     for program in (
         tiny_add,
         large_matmuls,
         elementwise_chain,
         chopped_by_random_ops,
         sparse_embedding,
-        cnn_training_step,
+        dataset_map,
+        v1_session,
         new_shape_every_call,
     )
 }
-
-
-def measure(name: str) -> dict[str, Any]:
-    """Default settings and no `warm_up`: the bridge settles by itself, over three seconds of calls."""
-    plain = PROGRAMS[name]()
-    plain()
-    tfbridge.enable()
-    bridged = PROGRAMS[name]()
-    bridged()
-    start = time.perf_counter()
-    while time.perf_counter() - start < 3:
-        bridged()
-    tfbridge.reset_stats()
-    seconds = rounds.interleave({"tensorflow": plain, "tfbridge": bridged}, rounds=2 * rounds.ROUNDS - 1)
-    stats = tfbridge.stats()
-    return {
-        "speedup": rounds.speedups(seconds)["tfbridge"],
-        "tensorflow_ms": statistics.median(seconds["tensorflow"]) * 1e3,
-        "share_in_backend": stats.backend_runs / max(stats.backend_runs + stats.tensorflow_runs, 1),
-    }
-
-
-def kernel_overhead(length: int = 200) -> dict[str, float]:
-    """Microseconds that a warm kernel adds to ORT's own time, in a chain of small clusters between TensorFlow ops."""
-
-    def chain(steps: Callable[[tf.Tensor], tf.Tensor]) -> Call:
-        def body(x: tf.Tensor) -> tf.Tensor:
-            for _ in range(length):
-                x = tf.debugging.check_numerics(steps(x), "")
-            return x
-
-        return _call(body, noise(4))
-
-    empty = chain(lambda x: x)
-    empty()
-    tfbridge.enable(policy="always")
-    clusters = chain(lambda x: tf.sin(x) + 1)
-    clusters()
-    assert tfbridge.stats().backend_runs == length
-    seconds = rounds.interleave({"empty": empty, "clusters": clusters})
-    whole = statistics.median(c - e for c, e in zip(seconds["clusters"], seconds["empty"])) / length
-    return {"cluster_us": whole * 1e6}

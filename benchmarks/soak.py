@@ -5,7 +5,6 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -15,11 +14,7 @@ import tfbridge
 from .__main__ import isolated, table
 from .large_graphs import GRAPHS
 from .models import noise
-
-
-def resident_mb() -> float:
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 2**20
+from .resources import resident_mb
 
 
 def growth_mb(work: Callable[[int], object], warm: int, count: int, policy: str) -> float:

@@ -7,13 +7,13 @@ import tensorflow as tf
 
 import tfbridge
 
-from .contestants import inference
-from .models import SUITE
+from . import training
+from .models import WORKLOADS
 
 
 def measure(name: str, bridged: bool) -> dict[str, float]:
-    model, x = SUITE[name]()
-    function, tensor = inference(model), tf.constant(x)
+    function, x = WORKLOADS[name].traced()
+    tensor = tf.constant(x)
     start = time.perf_counter()
     if bridged:
         tfbridge.enable()
@@ -28,3 +28,19 @@ def measure(name: str, bridged: bool) -> dict[str, float]:
         "settled_s": settled,
         "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
     }
+
+
+def compile_ms(name: str, cache_dir: str) -> int:
+    function, x = WORKLOADS[name].traced()
+    tfbridge.enable(cache_dir=cache_dir, policy="always")
+    function(x)
+    return tfbridge.stats().compile_ms
+
+
+def first_epoch_seconds(name: str, bridged: bool) -> float:
+    if bridged:
+        tfbridge.enable()
+    epoch = training.WORKLOADS[name](False)
+    start = time.perf_counter()
+    epoch()
+    return time.perf_counter() - start

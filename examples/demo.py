@@ -1,4 +1,4 @@
-"""Runs MobileNetV2 in plain TensorFlow and under tfbridge. It downloads nothing: the weights are random."""
+"""Calls MobileNetV2 in three ways, with tfbridge off and on. It downloads nothing: the weights are random."""
 
 import keras
 import numpy as np
@@ -16,17 +16,20 @@ for layer in model.layers:  # Fit batch norm to the input, or random weights wou
 model(images, training=True)
 image = images[:1]
 
-plain = tf.function(lambda x: model(x, training=False))
-expected = plain(image).numpy()
+function = tf.function(lambda x: model(x, training=False))
+CALLS = {
+    "tf.function": lambda: function(image).numpy(),
+    "model(x)": lambda: model(image).numpy(),
+    "model.predict(x)": lambda: model.predict(image, verbose=0),
+}
 
 tfbridge.enable()
-bridged = tf.function(lambda x: model(x, training=False))
-tfbridge.warm_up(bridged, image)  # Optional: without it, the first calls run in TensorFlow.
-
-ratio = speedup(lambda: plain(image).numpy(), lambda: bridged(image).numpy())
-difference = np.abs(bridged(image).numpy() - expected).max()
-stats = tfbridge.stats()
-print(f"speed-up            {ratio:.1f}x")
-print(f"largest difference  {difference:.1e} (outputs reach {np.abs(expected).max():.1f})")
-print(f"share offloaded     {stats.nodes_offloaded / stats.nodes_seen:.0%} of {stats.nodes_seen} nodes")
-print(f"calls in ORT        {stats.backend_runs} of {stats.backend_runs + stats.tensorflow_runs}")
+for name, bridged in CALLS.items():
+    plain = tfbridge.disabled()(bridged)
+    tfbridge.warm_up(bridged)  # Optional: without it, the first calls run in TensorFlow.
+    expected = plain()
+    difference = np.abs(bridged() - expected).max() / np.abs(expected).max()
+    print(
+        f"{name:17} {speedup(plain, bridged, rounds=9):4.1f}x as fast, with a relative difference of {difference:.0e}"
+    )
+print(tfbridge.report().headline())
