@@ -32,7 +32,7 @@ def ops() -> str:
 
 def flags() -> str:
     def shown(default: object) -> str:
-        return "`0`" if default is False else f"`{default}`" if default else "unset"
+        return f"`{default:d}`" if isinstance(default, bool) else f"`{default}`" if default else "unset"
 
     introduction = """
         Each setting is a keyword of `tfbridge.enable` and an environment flag: `policy="always"` or
