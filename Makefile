@@ -15,13 +15,14 @@ test: .venv/dev
 		tests/ops tests/rewrites tests/programs tests/loops tests/random_graphs
 	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/pytest -q -n 2
 
-# mypy needs the three source folders laid out as they install.
+# mypy and import-linter need the three source folders laid out as they install.
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typing && mkdir -p build/typing
 	cp -r bridge build/typing/tfbridge && cp -r passes translators build/typing/tfbridge/
 	cd build/typing && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache tfbridge
+	cd build/typing && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
 
 docs: .venv/dev
 	$(BIN)/python docs/generate.py

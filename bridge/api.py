@@ -10,6 +10,7 @@ from typing import Any
 
 from . import backends, logs, settings
 from .frontend import calls, keras_calls, plugin
+from .native import ort
 from .runtime import warm_ups
 from .settings import Settings
 from .translators import TRANSLATORS
@@ -76,6 +77,7 @@ def effective_settings(**keywords: object) -> Settings:
 
 def prepare(wanted: Settings) -> None:
     """Start the backend and make the folders, so that a problem with either is an error now."""
+    ort.pool.wanted = wanted.threads
     backends.resolve(wanted.backend)
     for name, folder in vars(wanted).items():
         if isinstance(folder, Path):

@@ -30,11 +30,13 @@ def gain(members: list[str], index: Index, context: Context) -> float:
         op = index.nodes[name].op
         unknown = math.inf if _WEIGHTY.search(op) else _USUAL_SIZE
         size = max(_elements(context, port, unknown) for port in [(name, 0), *index.inputs[name][op == "GatherV2" :]])
-        if name in context.loops:  # Each turn of a loop costs TensorFlow as much as a call.
-            return math.inf
-        total += size * (_PER_CONVOLVED_ELEMENT if "Conv" in op else _PER_ELEMENT)
-        if _WEIGHTY.search(op):
-            total += _PER_SETUP if "Conv" in op or context.options.onednn else _PER_PRODUCT
+        if name in context.loops:
+            if context.loops[name].repeats:  # Each turn of a loop costs TensorFlow as much as a call.
+                return math.inf
+            ops = context.loops[name].computing
+            total += sum(_work(op, _elements(context, (each, 0), _USUAL_SIZE), context) for each, op in ops.items())
+        else:
+            total += _work(op, size, context)
     return total
 
 
@@ -44,6 +46,13 @@ def boundary(members: list[str], index: Index) -> float:
     outputs = sum(not inside.issuperset(index.readers[name]) for name in members)
     assignments = sum(index.nodes[name].op in ASSIGNMENTS for name in members)
     return _CALL + _PER_INPUT * len(inputs) + _PER_OUTPUT * outputs + _PER_ASSIGNMENT * assignments
+
+
+def _work(op: str, size: float, context: Context) -> float:
+    if "Conv" in op:
+        return _PER_SETUP + size * _PER_CONVOLVED_ELEMENT
+    setup = _PER_SETUP if context.options.onednn else _PER_PRODUCT
+    return size * _PER_ELEMENT + (setup if _WEIGHTY.search(op) else 0.0)
 
 
 def _elements(context: Context, port: Port, unknown: float) -> float:

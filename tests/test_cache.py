@@ -1,6 +1,9 @@
 """The compile cache."""
 
+import json
 import os
+import tempfile
+import zipfile
 
 import numpy as np
 import pytest
@@ -79,3 +82,43 @@ def test_the_size_is_capped_and_other_files_are_left_alone(tmp_path):
     # Each entry takes 0.6 MB. Reading the first makes the second the least recently used.
     assert [compilations(tmp_path, seed, cache_size_mb=2) for seed in (0, 1, 2, 0, 3, 0, 1)] == [1, 1, 1, 0, 1, 0, 1]
     assert notes.exists() and len(list(tmp_path.iterdir())) == 4
+
+
+def test_a_deleted_folder_is_made_again(tmp_path):
+    with bridged(cache_dir=tmp_path / "cache"):
+        (tmp_path / "cache").rmdir()
+        function(lambda x: tf.sin(x) + 1)(X)
+    assert len(list((tmp_path / "cache").iterdir())) == 1
+
+
+def test_a_folder_that_cannot_be_written_is_read(tmp_path, monkeypatch):
+    def refuse(*args, dir=None, **kwargs):
+        raise PermissionError(13, "Permission denied")
+
+    compilations(tmp_path)
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)  # Permissions do not bind root.
+    monkeypatch.setattr(os, "utime", refuse)
+    assert compilations(tmp_path) == 0
+
+
+def test_an_entry_of_the_first_format_is_rebuilt(tmp_path):
+    compilations(tmp_path)
+    (entry,) = tmp_path.iterdir()
+    with zipfile.ZipFile(entry, "w") as archive:
+        archive.writestr("contents.json", json.dumps({"name": entry.name, "program": [], "parts": []}))
+    assert [compilations(tmp_path), compilations(tmp_path)] == [1, 0]
+
+
+def test_lower_precision_is_cached_by_its_samples(tmp_path):
+    kernel = tf.Variable(floats(3, 3, 8, 8) / 8)
+
+    def run(seed):
+        with bridged(cache_dir=tmp_path, precision="int8"):
+            result = tfbridge.warm_up(
+                function(lambda x: tf.nn.conv2d(x, kernel, 1, "SAME")), floats(1, 6, 6, 8, seed=seed)
+            )
+            assert tfbridge.report().clusters[0].precision == "int8"
+            return tfbridge.stats().compilations, result.numpy().tolist()
+
+    (compiled, first), again, (other, _) = run(0), run(0), run(1)
+    assert (compiled, again, other) == (1, (0, first), 1)

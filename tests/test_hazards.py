@@ -1,5 +1,6 @@
 """The ways in which a Grappler plugin, or a kernel that shares buffers, can hang or corrupt its host."""
 
+import gc
 import subprocess
 
 import numpy as np
@@ -11,7 +12,7 @@ import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, function, run_script
 from support.cases import aligned, floats
 from tfbridge.native import library
-from tfbridge.runtime import controller
+from tfbridge.runtime import collector, controller
 
 v1 = tf.compat.v1
 
@@ -183,3 +184,52 @@ def test_inputs_reach_the_kernel_by_address(monkeypatch):
         assert_offloaded()
     assert addresses == [np.asarray(memoryview(x)).ctypes.data]
     assert np.asarray(memoryview(result)).ctypes.data % 64 == 0
+
+
+def test_a_busy_interpreter_and_a_main_thread_that_has_returned():
+    done = run_script("""
+        import ctypes, threading, time, tensorflow as tf, tfbridge
+        from tfbridge.runtime import background
+
+        tfbridge.enable()
+        f, x = tf.function(lambda x: tf.sin(x) + 1), tf.ones(8)
+        f.get_concrete_function(x)
+
+        def serve():
+            threading.main_thread().join()
+            f(x), background.wait()
+            print(tfbridge.stats().clusters, tfbridge.stats().compilations)
+
+        go = threading.Event()
+        hog = threading.Thread(target=lambda: (go.wait(), ctypes.PyDLL(None).usleep(1_500_000)))
+        hog.start(), go.set(), f(x), hog.join(), f(x)
+        threading.Thread(target=serve).start()
+    """)
+    assert done.stdout.split() == ["1", "1"]
+
+
+def test_the_collector_stays_as_the_program_sets_it():
+    before = gc.get_threshold()
+    with collector.paused():
+        gc.disable()
+    try:
+        assert not gc.isenabled() and gc.get_threshold() == before
+        with collector.paused():
+            gc.enable(), gc.set_threshold(123)
+        assert gc.isenabled() and gc.get_threshold() == (123, *before[1:])
+    finally:
+        gc.enable(), gc.set_threshold(*before)
+
+
+def test_the_fallback_needs_no_static_shapes():
+    def gradient(k):
+        with tf.GradientTape() as tape:
+            tape.watch(k)
+            factor = tf.linalg.cholesky(tf.linalg.set_diag(k, tf.linalg.diag_part(k) + 0.1))
+            loss = tf.reduce_sum(tf.math.log(tf.linalg.diag_part(factor)))
+        return tape.gradient(loss, k)
+
+    k = np.eye(6) + 0.1
+    with bridged(policy="auto"):
+        assert_close(function(gradient)(k), np.linalg.inv(k + 0.1 * np.eye(6)) / 2)
+        assert tfbridge.stats().tensorflow_runs > 0

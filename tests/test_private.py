@@ -5,11 +5,13 @@ import re
 import threading
 from pathlib import Path
 
+import keras
 import tensorflow as tf
 from tensorflow.python.grappler import tf_optimizer
 
 from support.windows import onednn
 from tfbridge import Tensor, private
+from tfbridge.native import library, plans
 
 
 def test_the_c_library_has_the_plugin_api():
@@ -42,6 +44,16 @@ def test_a_saved_model_loads_without_its_objects(tmp_path):
     tf.saved_model.save(module, str(tmp_path), scale)
     loaded = private.load_signatures(str(tmp_path), None)
     assert not hasattr(loaded, "weight") and loaded.signatures["serving_default"](x=tf.constant(2.0))["y"] == 6
+
+
+def test_what_the_wrappers_of_calls_need():
+    private.check_call_internals()
+    assert all(private.eager_tensor_functions()) and private.is_unscoped_eager() and private.no_tape()
+    assert not private.keras_scope_test(keras)() and private.is_keras_variable(keras.Variable([1.0]))
+
+
+def test_the_layouts_of_tensors_and_variables():
+    assert plans.can_watch_variables() and library.core().tfbridge_knows_tensors()
 
 
 def test_no_other_module_imports_a_private_part():

@@ -9,36 +9,11 @@ import tensorflow as tf
 import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, clusters, function
 from support.cases import aligned, floats
+from support.updates import UPDATES
 from tfbridge.runtime import weights
 
 v1 = tf.compat.v1
 X = floats(2, 24)
-
-
-def restore(w, folder):
-    tf.train.Checkpoint(w=w).read(tf.train.Checkpoint(w=tf.Variable(w * 3)).write(str(folder / "checkpoint")))
-
-
-def race(w, _):
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: w.assign_add(tf.ones_like(w) / 64), range(16)))
-
-
-UPDATES = {
-    "assign": lambda w, _: w.assign(w * 2),
-    "assign_add": lambda w, _: w.assign_add(tf.ones_like(w)),
-    "slice": lambda w, _: w[3].assign(w[3] + 1),
-    "scatter": lambda w, _: w.scatter_add(tf.IndexedSlices(tf.ones([1, 24]), [5])),
-    "scatter_nd": lambda w, _: w.scatter_nd_add([[1, 2]], [9.0]),
-    "apply": lambda w, _: tf.raw_ops.ResourceApplyGradientDescent(var=w.handle, alpha=0.5, delta=tf.ones_like(w)),
-    "sparse_apply": lambda w, _: tf.raw_ops.ResourceSparseApplyProximalGradientDescent(
-        var=w.handle, alpha=0.5, l1=0.0, l2=0.0, grad=tf.ones([1, 24]), indices=[2]
-    ),
-    "function": lambda w, _: function(lambda: w.assign_sub(w * 0.5))(),
-    "xla": lambda w, _: tf.function(lambda: w.assign_add(w * 0.5), jit_compile=True)(),
-    "checkpoint": restore,
-    "threads": race,
-}
 
 
 @pytest.mark.parametrize("update", UPDATES)
@@ -63,6 +38,41 @@ def test_an_array_changed_and_assigned_again(in_function):
             assign(array)
             assert_close(f(X), X @ array + 1)
         assert_offloaded()
+
+
+SHARING = {
+    "squeeze": lambda array: tf.squeeze(array[None]),
+    "expand_dims": lambda array: tf.expand_dims(array, 0)[0],
+    "reshape": lambda array: tf.reshape(array, [24, 24]),
+    "stop_gradient": tf.stop_gradient,
+    "dlpack": lambda array: tf.experimental.dlpack.from_dlpack(array.__dlpack__()),
+}
+
+
+@pytest.mark.parametrize("wrap_calls", [True, False])
+@pytest.mark.parametrize("share", SHARING)
+def test_an_array_whose_memory_the_variable_shares(share, wrap_calls):
+    array, w = aligned(24, 24), tf.Variable(floats(24, 24))
+    f = function(lambda x: x @ w + 1)
+    with bridged(wrap_calls=wrap_calls):
+        for row in range(3):
+            array[row] = 1
+            w.assign(SHARING[share](array))
+            assert_close([f(X) for _ in range(3)], [X @ array + 1] * 3)
+        assert_offloaded()
+
+
+def test_only_shared_memory_is_compared_by_its_bytes(monkeypatch):
+    by_bytes, freeze = [], weights.Weights.freeze
+    monkeypatch.setattr(weights.Weights, "freeze", lambda *args: by_bytes.append(freeze(*args)) or by_bytes[-1])
+    own, trained, shared = (tf.Variable(tf.fill([24, 24], 1.0)) for _ in range(3))
+    shared.assign(tf.stop_gradient(aligned(24, 24)))
+    with bridged():
+        with tf.Graph().as_default(), v1.Session() as session:
+            session.run((x := v1.placeholder(tf.float32)) * 2 + 1, {x: X})
+        trained.assign(function(lambda x: tf.sin(x) + 1)(floats(24, 24)))
+        function(lambda x: x @ own @ trained @ shared)(X)
+    assert [each.by_bytes for each in by_bytes[-1]] == [False, False, True]
 
 
 def test_variables_changed_in_turn_do_not_cost_a_compilation_each():

@@ -59,7 +59,7 @@ def _activity(traces: list[FunctionRecord], graphs: dict[int, GraphRecord]) -> F
     elif main.speedup is not None:
         outcome = f"ran {main.speedup:.1f}× faster" if main.speedup >= 1.1 else f"ran {main.speedup - 1:.0%} faster"
     elif any(cluster.engine != "tensorflow" for cluster in clusters):
-        outcome = "ran in the backend, and has not been timed against TensorFlow"
+        outcome = "ran in the backend, but its whole call has not been timed"
     elif any(cluster.reason in UNDECIDED for cluster in clusters):
         outcome = "has not run often enough to leave TensorFlow"
     else:

@@ -19,8 +19,6 @@ from ..translators.nodes import GraphDef
 from . import bypass, pipeline, plugin
 from .tracing import Trace
 
-LAST_ARGUMENT = "tfbridge_may_run"  # A copy has this one more.
-
 _T = TypeVar("_T")
 _numbers = itertools.count()
 
@@ -109,7 +107,7 @@ def _copy(originals: Sequence[Any], portable: bool) -> Iterator[str]:
             definition.CopyFrom(original)
             definition.signature.name = names[original.signature.name]
             if original is originals[0]:
-                definition.signature.input_arg.add(name=LAST_ARGUMENT, type=tf.bool.as_datatype_enum)
+                definition.signature.input_arg.add(name="tfbridge_may_run", type=tf.bool.as_datatype_enum)
                 if definition.attr.pop(XLA, None) is not None:
                     definition.attr.pop("_noinline", None)
             for attrs in (definition.attr, *(node.attr for node in definition.node_def)):

@@ -121,7 +121,7 @@ class Dispatcher:
             self._step = None
             self._settle(function, inputs)
         else:
-            self._record.reason = "it needs XLA's kernels" if actual else "XLA is not beaten by the backend"
+            self._record.reason = xla.DIFFERS if actual else "the backend cannot take it from XLA"
             self._step = Dispatcher._keep_xla
         return expected
 
@@ -133,9 +133,8 @@ class Dispatcher:
         return outputs
 
     def _caller(self, function: Any, inputs: Sequence[Any]) -> Caller:
-        arguments = [each.name for each in private.definition(function).signature.input_arg]
         names = private.variable_names(function, inputs) if self._settings.dump_dir else {}
-        return Caller(self._record.name, arguments, self._is_unscoped() and private.no_tape(), names)
+        return Caller(self._record.name, self._traits.is_graph, self._is_unscoped() and private.no_tape(), names)
 
     def _adopt(self, caller: Caller, inputs: Sequence[Any], preparation_seconds: float) -> None:
         paths, record, traits = self._paths, self._record, self._traits

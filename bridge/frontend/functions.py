@@ -10,6 +10,7 @@ from typing import Any
 from .. import private
 from ..passes.graph import XLA
 from ..translators import nodes
+from ..translators.nodes import GraphDef
 
 #: Stateful ops that change nothing. Those that call a function are judged by that function.
 _HARMLESS = frozenset(
@@ -43,6 +44,21 @@ class Traits:
         if self.side_effect:
             return f"it is compiled by XLA and has side effects ({self.side_effect})"
         return "it is compiled by XLA, which draws other random numbers" if self.random else None
+
+    def is_graph(self, graph: GraphDef) -> bool:
+        """Whether a graph that Grappler offers is this function's, and not that of one that it calls."""
+        arguments = {node.attr["index"].i: node.name for node in graph.node if node.op == "_Arg"}  # Those in use.
+        results = sum(node.op == "_Retval" for node in graph.node)
+        own, *callees = (
+            results == len(each.signature.output_arg)
+            and arguments.items() <= {at: arg.name for at, arg in enumerate(each.signature.input_arg)}.items()
+            for each in self.definitions
+        )
+        if not own or not any(callees):
+            return own
+        # The nodes of an inlined call are named after it.
+        calls = tuple(f"{node.name}/" for node in self.definitions[0].node_def if any(_callees(node)))
+        return any(f"{node.name}/".startswith(calls) for node in graph.node)
 
 
 def traits_of(definition: Any) -> Traits:

@@ -53,6 +53,8 @@ class Paths:
             plan = direct.plan_for(result, inputs)
         except Unsupported as error:
             return str(error)
+        if not self.may_repeat:  # A call that the plan fails on is run again.
+            return "it has side effects"
         self.plan, paths = plan.caller(Mode.BACKEND_ONLY if self.replaces_xla else Mode.EITHER), weakref.ref(self)
 
         def forget_plan(_: object) -> None:
@@ -79,6 +81,8 @@ class Paths:
         outputs = plan(list(inputs)) if plan and bridged and may_go_direct else None
         if type(outputs) is list:
             eager.direct_calls += 1
+        elif bridged and (outputs is None or outputs[0] == tf.errors.INTERNAL):  # That is how `strict` raises.
+            outputs = self.usual(function, inputs)
         else:  # After an error too, which TensorFlow then raises in its own words.
-            outputs = self.usual(function, inputs) if bridged else self.untouched(function, inputs)
+            outputs = self.untouched(function, inputs)
         return Timed(outputs, bridged, perf_counter() - start, gate.value != waited, crowded)

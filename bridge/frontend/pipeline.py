@@ -1,6 +1,6 @@
 """Runs the passes on a graph that Grappler offers, and accounts for the result."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -12,7 +12,7 @@ from ..passes import PASSES, Context, Options
 from ..passes.graph import computes, copy
 from ..records import ClusterRecord, GraphRecord
 from ..runtime import configurations
-from ..settings import Settings
+from ..settings import EXACT, Settings
 from ..translators import user_fingerprint
 from ..translators.nodes import GraphDef
 from . import graph_cache
@@ -31,17 +31,12 @@ class Caller:
     """A function whose eager calls are wrapped, and what has become of its graph."""
 
     name: str
-    arguments: Sequence[str]  # The names of its inputs.
+    owns: Callable[[GraphDef], bool]  # Functions that it calls are offered on the same thread.
     may_go_direct: bool
     variable_names: dict[int, str]
     record: GraphRecord | None = None  # Of its first graph.
     result: GraphDef | None = None  # That graph as it runs, until somebody takes it.
     graphs: dict[Hashable, Rewritten] = field(default_factory=dict)
-
-    def owns(self, graph: GraphDef) -> bool:
-        """Functions that this one calls are offered on the same thread."""
-        names = {node.attr["index"].i: node.name for node in graph.node if node.op == "_Arg"}
-        return names == dict(enumerate(self.arguments))
 
 
 def is_new(graph: GraphDef) -> bool:
@@ -57,6 +52,7 @@ def make_context(settings: Settings, direct: bool | None = None, **facts: object
         settings.min_cluster_size,
         prune_by_cost=settings.policy == "auto" and settings.min_cluster_size > 1,
         direct=settings.wrap_calls if direct is None else direct,
+        lowers_precision=settings.precision != EXACT,
         onednn=private.onednn_enabled(),
         strict=settings.strict,
         settings_id=configurations.number(settings),

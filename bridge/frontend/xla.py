@@ -17,6 +17,8 @@ from . import capture, plugin
 from .functions import Traits
 from .pipeline import Caller
 
+DIFFERS = "it has other answers without XLA"
+
 
 def may_replace(traits: Traits) -> bool:
     """With a GPU, XLA would run there."""
@@ -25,7 +27,6 @@ def may_replace(traits: Traits) -> bool:
 
 def rewrite_without_xla(traits: Traits, caller: Caller, inputs: Sequence[Any]) -> None:
     """Have the plugin rewrite a copy, for this caller. Nothing runs."""
-    caller.arguments = [*caller.arguments, capture.LAST_ARGUMENT]
     plugin.call_for(caller, partial(capture.prepare_copy, traits.definitions, inputs, portable=True))
 
 

@@ -12,7 +12,7 @@ from ..native.layouts import NEVER
 from ..native.tensors import inputs_of
 from ..translators import Subgraph
 from ..translators.nodes import GraphDef
-from . import background, configurations, copies, memory, precision, referee, routes, warm_ups
+from . import background, configurations, copies, memory, precision, referee, warm_ups
 from .routes import Route
 from .signatures import Signatures
 from .weights import Request, Weights
@@ -183,15 +183,8 @@ class ClusterController:
 
     def _compilation(self, request: Request) -> Compilation:
         record, settings = self.record, self.settings
-        weight_bytes = sum(
-            each.elements.nbytes for each in request.arguments if each.frozen and each.elements is not None
-        )
-        if weight_bytes > settings.memory_limit:
-            return self._compiler.refusal(request.arguments, memory.too_large("weights", weight_bytes, settings))
-        if settings.policy == "auto" and request.result_bytes > routes.trial_bytes(settings):
-            return self._compiler.refusal(
-                request.arguments, memory.too_large("results", request.result_bytes, settings)
-            )
+        if obstacle := memory.obstacle(request, settings):
+            return self._compiler.refusal(request.arguments, obstacle)
         compilation = self._compiler.compile(request.arguments)
         if compilation.fault and settings.strict:
             raise Fault(f"{record.name}: {compilation.reason}")

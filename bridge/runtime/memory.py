@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 from ..native import ort
 from ..records import ClusterRecord
 from ..settings import Settings
-from .routes import Route
+from .routes import Route, trial_bytes
+from .weights import Request
 
 _lock = threading.RLock()
 _routes: WeakKeyDictionary[Route, ClusterRecord] = WeakKeyDictionary()
@@ -32,8 +33,14 @@ def admit(new: Route, record: ClusterRecord, limit: int) -> None:
     ort.forget_released()
 
 
-def too_large(what: str, size: int, settings: Settings) -> str:
-    return f"its {what} take {size >> 20} MB, too much for max_memory_mb ({settings.memory_limit >> 20})"
+def obstacle(request: Request, settings: Settings) -> str | None:
+    """Why there is no room for this compilation."""
+    weights = sum(each.elements.nbytes for each in request.arguments if each.frozen and each.elements is not None)
+    if weights > settings.memory_limit:
+        return f"its weights take {weights >> 20} MB, too much for max_memory_mb ({settings.memory_limit >> 20})"
+    if settings.policy == "auto" and (results := request.result_bytes) > trial_bytes(settings):
+        return f"its results take {results >> 20} MB, too much for a trial unless max_memory_mb is 4 times that"
+    return None
 
 
 def _evict(route: Route, limit: int) -> None:

@@ -18,12 +18,14 @@ MIRROR_BYTES = 1 << 30
 #: This many calls that cost far more or less than those of the last race bring a rematch. It doubles each time.
 _UNUSUAL_CALLS = 6
 
+_TRIAL_BYTES = 256 << 20  # Unless `max_memory_mb` is set.
+
 _ids = itertools.count(1)
 
 
 def trial_bytes(settings: Settings) -> int:
     """The largest results that may exist once for each engine, as they do in a trial."""
-    return settings.memory_limit // 4
+    return settings.memory_limit // 4 if settings.max_memory_mb else min(settings.memory_limit // 4, _TRIAL_BYTES)
 
 
 class Route:

@@ -53,7 +53,7 @@ def extract(trace: Trace, settings: Settings, verb: str, target: Target | None =
     """Raises `NotOffloadable`, which says that it cannot `verb` the function."""
 
     def look(graph: GraphDef, context: Context) -> tuple[Index, dict[str, str]]:
-        context.options = replace(context.options, target=target or context.options.target)
+        context.options = replace(context.options, target=target or context.options.target, lowers_precision=False)
         for each in PASSES[: PASSES.index(mark) + 1]:
             graph = each(graph, context)
         return context.index(graph), context.reasons

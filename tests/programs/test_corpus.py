@@ -1,4 +1,4 @@
-"""PureFunction programs give TensorFlow's answers, nearly all from ORT, in few clusters and with few compilations."""
+"""Whole programs give TensorFlow's answers, nearly all from ORT, in few clusters and with few compilations."""
 
 import gc
 
@@ -6,6 +6,9 @@ import pytest
 from corpus import PROGRAMS
 
 from support import bridge
+from support.windows import onednn
+from tfbridge import logs
+from tfbridge.frontend import chooser
 
 CALLS = 5
 #: To keep the test short, each program runs once: these with fixed sizes, and the others knowing as little as they can.
@@ -32,9 +35,13 @@ def short_collections():
 
 
 @pytest.mark.parametrize(("name", "known"), RUNS)
-def test_program(name, known):
+def test_program(name, known, monkeypatch):
+    monkeypatch.setattr(logs, "_warned", set())
+    monkeypatch.setattr(chooser.Chooser, "plan_first_race", lambda *_: None)
+    bridge.decide_cluster_races(monkeypatch)
     program = PROGRAMS[name]
-    stats = program.run(known, CALLS)
+    stats = program.run(known, CALLS, shipped=onednn())
+    assert not logs._warned
     bridge.assert_offloaded(program.share)
     assert stats.clusters <= program.clusters, [list(cluster.nodes.values()) for cluster in bridge.clusters()]
     assert max(cluster.compilations for cluster in bridge.clusters()) <= (1 if known == "sizes" else 4)

@@ -152,11 +152,13 @@ def _build(case, shapes):
     return graph, inputs, outputs
 
 
-def _run(graph, inputs, outputs, feeds):
+def _run(graph, inputs, outputs, feeds, session=None):
     """The results, or the error."""
-    try:
+    if session is None:
         with tf.compat.v1.Session(graph=graph, config=CONFIG) as session:
-            return session.run(outputs, dict(zip(inputs, feeds)))
+            return _run(graph, inputs, outputs, feeds, session)
+    try:
+        return session.run(outputs, dict(zip(inputs, feeds)))
     except tf.errors.OpError as error:
         return error
 
@@ -187,7 +189,7 @@ def _run_symbolic(graph, inputs, outputs, feeds):
 
 
 def check(case):
-    """TensorFlow's values or error: through the bridge, and again from a translation with symbolic sizes."""
+    """TensorFlow's values or error: from the backend, from the fallback, and from a translation with symbolic sizes."""
     if tuple(map(int, tf.__version__.split(".")[:2])) < case.since:
         pytest.skip("this TensorFlow is no oracle for the case")
     feeds, shapeless = case.feeds, _build(case, shapes=False)
@@ -198,14 +200,18 @@ def check(case):
     except ValueError:  # TensorFlow's shape function is stricter than its kernel.
         shaped = shapeless
 
-    with bridged():
-        actual = _run(*shaped, feeds)
+    with bridged(), tf.compat.v1.Session(graph=shaped[0], config=CONFIG) as session:
+        answers = [_run(*shaped, feeds, session)]
         stats, reasons = tfbridge.stats(), [reason for *_, reason in declined()] + cluster_reasons()
-    if raises:
-        assert type(actual) is type(expected) and "tfbridge:" not in actual.message, (actual, expected.message)
-    else:
-        assert not isinstance(actual, Exception), actual.message
-        assert_same(actual, expected, case.sums)
+        with tfbridge.disabled():
+            answers.append(_run(*shaped, feeds, session))
+        assert raises or tfbridge.stats().tensorflow_runs - stats.tensorflow_runs == stats.clusters
+    for actual in answers:
+        if raises:
+            assert type(actual) is type(expected) and "tfbridge:" not in actual.message, (actual, expected.message)
+        else:
+            assert not isinstance(actual, Exception), actual.message
+            assert_same(actual, expected, case.sums)
     offloaded = not reasons and stats.backend_runs > 0 and stats.tensorflow_runs == 0
     if case.declined:  # A graph that TensorFlow cannot place never reaches the plugin.
         assert any(case.declined in reason for reason in reasons) or (raises and not stats.graphs), reasons

@@ -72,8 +72,11 @@ class Program:
     rtol: float
     any_rank: bool
 
-    def run(self, known, calls, **settings):
-        """Compare each call with TensorFlow's, and return the counters. `known` is sizes, ranks or nothing."""
+    def run(self, known, calls, shipped=False, **settings):
+        """Compare each call with TensorFlow's, and return the counters. `known` is sizes, ranks or nothing.
+
+        With `shipped`, it first runs under policy `auto`, whose trials take each cluster through its fallback too.
+        """
         keras.utils.set_random_seed(0)
         rng, specs = np.random.default_rng(0), [each.spec(known) for each in self.inputs]
         sizes = SIZES[:1] * calls if known == "sizes" else SIZES[:calls]
@@ -84,13 +87,18 @@ class Program:
             traced = tf.function(built, autograph=False).get_concrete_function(*specs)
         start = [variable.numpy() for variable in traced.variables]
 
-        def results():
+        def results(call=lambda fn, *feed: fn(*feed), count=calls):
             for variable, elements in zip(traced.variables, start):
                 variable.assign(elements)
             fn = bridge.function(traced, *specs)
-            return [fn(*feed) for feed in feeds], [variable.numpy() for variable in traced.variables]
+            return [call(fn, *feed) for feed in feeds[:count]], [variable.numpy() for variable in traced.variables]
 
         expected = results()
+        if shipped:
+            with bridge.bridged(policy="auto"):
+                bridge.assert_close(results(tfbridge.warm_up, 1)[0], expected[0][:1], self.rtol)
+                assert all(cluster.race_ms for cluster in bridge.clusters() if cluster.compilations)
+                assert tfbridge.stats().backend_runs > 0
         with bridge.bridged(**settings):
             bridge.assert_close(results(), expected, self.rtol)
             return tfbridge.stats()
