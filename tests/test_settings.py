@@ -91,16 +91,17 @@ def test_the_disable_flag_makes_enable_do_nothing(monkeypatch):
     assert not tfbridge.is_enabled()
 
 
-def test_existing_clusters_run_in_tensorflow_while_disabled():
+@pytest.mark.parametrize(("wrap_calls", "fallbacks"), [(True, 0), (False, 1)])
+def test_existing_functions_run_in_tensorflow_while_disabled(wrap_calls, fallbacks):
     f, x = function(lambda x: tf.exp(x) + 1), floats(3)
-    with bridged():
+    with bridged(wrap_calls=wrap_calls):
         f(x)
         with tfbridge.disabled():
             assert not tfbridge.is_enabled()
             assert_close([f(x), function(lambda x: tf.exp(x) + 1)(x)], [np.exp(x) + 1] * 2)
         f(x)
         stats = tfbridge.stats()
-        assert (stats.graphs, stats.backend_runs, stats.tensorflow_runs) == (1, 2, 1)
+        assert (stats.graphs, stats.backend_runs, stats.tensorflow_runs) == (1, 2, fallbacks)
         tfbridge.reset_stats()
         assert tfbridge.stats() == tfbridge.Stats()
 

@@ -75,6 +75,19 @@ def test_only_shared_memory_is_compared_by_its_bytes(monkeypatch):
     assert [each.by_bytes for each in by_bytes[-1]] == [False, False, True]
 
 
+def test_a_weight_that_moves_with_its_value_stays_frozen():
+    w = tf.Variable(floats(24, 24))
+    f = function(lambda x: x @ w + 1)
+    with bridged():
+        for _ in range(3):
+            assert_close([f(X), f(X)], [X @ w.numpy() + 1] * 2)
+            w.assign(w.numpy())
+        assert clusters()[0].compilations == 1
+        f(X), w.assign_add(tf.ones_like(w))
+        assert_close(f(X), X @ w.numpy() + 1)
+        assert_offloaded()
+
+
 def test_variables_changed_in_turn_do_not_cost_a_compilation_each():
     ws = [tf.Variable(floats(24, seed=seed)) for seed in range(6)]
     f = function(lambda x: tf.add_n([x * w for w in ws]))

@@ -12,7 +12,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 9
 _CLEAR_LEAD = 1.15  # In every round. Then the fewest rounds decide.
 _MARGIN = 1.02  # The bridged path must be this much faster: a tie is not worth its memory and its risk.
 _SHORT_CALL, _LONG_CALL = 0.02, 0.5  # Seconds. Shorter calls vary more, and longer ones hardly feel the change of turn.
-_MOST_DISTURBED = 100  # Calls that did not count. After that all do, or the race would never end.
+_MOST_DISTURBED = 30  # Calls that did not count. After that all do, or the race would never end.
 
 
 class CallRace:

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from .. import events, private
 from ..records import CLUSTERED, DIRECT, UNTOUCHED, FunctionRecord
+from ..runtime import background, warm_ups
 from .call_race import CallRace
 from .paths import Paths, Timed
 
@@ -55,8 +56,10 @@ class Chooser:
             if race := self.race:
                 if call:
                     self._add(race, function, inputs, call)
-                while repeats and not race.is_decided():
-                    self._repeat(race, function, inputs)
+                with warm_ups.paused():
+                    while repeats and not race.is_decided():
+                        background.wait()
+                        self._repeat(race, function, inputs)
                 if race.is_decided():
                     self._finish(race)
         finally:

@@ -79,13 +79,13 @@ class Dispatcher:
 
     def _first(self, function: Any, inputs: Sequence[Any]) -> Any:
         """TensorFlow's own call, during which the plugin rewrites the graph."""
-        caller, gate = self._caller(function, inputs), library.gate_nanoseconds()
-        start, waited = perf_counter(), gate.value
+        caller, chores = self._caller(function, inputs), library.chore_nanoseconds()
+        start, waited = perf_counter(), chores.value
         try:
             self._paths.caller = caller
             outputs = self._paths.usual(function, inputs)
         finally:
-            self._record.first_call_seconds += (waited_seconds := (gate.value - waited) / 1e9)
+            self._record.first_call_seconds += (waited_seconds := (chores.value - waited) / 1e9)
             with background.contained():
                 self._adopt(caller, inputs, perf_counter() - start - waited_seconds)
             self._step, self.is_idle = None, not self._paths.clusters

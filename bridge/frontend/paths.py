@@ -22,12 +22,14 @@ from . import direct, eager, plugin
 from .functions import Traits
 from .pipeline import Caller
 
+_NEGLIGIBLE = 0.01  # Of a call's time.
+
 
 class Timed(NamedTuple):
     outputs: Any
     bridged: bool
     seconds: float
-    waited: bool  # For the bridge's Python code: the call was a trial, for instance.
+    waited: bool  # For the bridge's chores: the call was a trial, for instance.
     crowded: bool  # A compilation ran beside it.
 
 
@@ -76,8 +78,8 @@ class Paths:
         return private.call_without_plugins(function, inputs)
 
     def timed(self, function: Any, inputs: Sequence[Any], bridged: bool, may_go_direct: bool = True) -> Timed:
-        gate, plan = library.gate_nanoseconds(), self.plan
-        waited, crowded, start = gate.value, background.is_busy(), perf_counter()
+        chores, plan = library.chore_nanoseconds(), self.plan
+        before, crowded, start = chores.value, background.is_busy(), perf_counter()
         outputs = plan(list(inputs)) if plan and bridged and may_go_direct else None
         if type(outputs) is list:
             eager.direct_calls += 1
@@ -85,4 +87,5 @@ class Paths:
             outputs = self.usual(function, inputs)
         else:  # After an error too, which TensorFlow then raises in its own words.
             outputs = self.untouched(function, inputs)
-        return Timed(outputs, bridged, perf_counter() - start, gate.value != waited, crowded)
+        seconds = perf_counter() - start
+        return Timed(outputs, bridged, seconds, (chores.value - before) / 1e9 > _NEGLIGIBLE * seconds, crowded)

@@ -131,6 +131,9 @@ Tensors Cluster::Try(Route& route, const Inputs& inputs, TF_Status* status) {
       results[index] = index == route.engines.size() ? RunTensorFlow(inputs, status)
                                                      : RunBackend(route.EngineAt(index).get(), inputs, time_limit);
     }
+    const auto quickest = [](const Result& a, const Result& b) { return a.nanoseconds < b.nanoseconds; };
+    tfbridge_chore_nanoseconds -= std::min_element(results.begin(), results.end(), quickest)->nanoseconds;
+    for (const auto& result : results) tfbridge_chore_nanoseconds += result.nanoseconds;
   } while (Ok(status) && Tell(Event::kTrial, inputs, &route, 0, shown, status));
   const int chosen = route.chosen;
   const bool backend = Ok(status) && chosen != kTensorFlow && results[chosen].outcome == Outcome::kAnswered;

@@ -11,9 +11,8 @@
 
 namespace tfbridge {
 
-// The time that callers have waited for Python. A call during which it has not risen did none of the bridge's chores.
 extern "C" {
-__attribute__((visibility("default"))) std::atomic<int64_t> tfbridge_gate_nanoseconds{0};
+std::atomic<int64_t> tfbridge_chore_nanoseconds{0};
 }
 
 namespace {
@@ -86,7 +85,7 @@ int EnterPython(Event event, void* payload) {
     return 0;
   }
   visit->changed.wait(lock, done);
-  tfbridge_gate_nanoseconds += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+  tfbridge_chore_nanoseconds += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
   return visit->answer;
 }
 

@@ -14,6 +14,9 @@ inline std::atomic<bool> enabled{false};
 // the GIL, or the GIL cannot be had in time: its holder may be waiting for this thread.
 int EnterPython(Event event, void* payload);
 
+// The time that calls have spent on the bridge's chores: waiting for Python, and on the runs of a trial that only compare.
+TFBRIDGE_EXPORT std::atomic<int64_t> tfbridge_chore_nanoseconds;
+
 // While set, this thread may do the bridge's work although the bridge is off.
 inline thread_local bool admitted = false;
 

@@ -107,9 +107,9 @@ def core() -> Any:
 
 
 @cache
-def gate_nanoseconds() -> c_int64:
-    """Its `value` is the time that calls have waited for the bridge's Python code."""
-    return c_int64.in_dll(core(), "tfbridge_gate_nanoseconds")
+def chore_nanoseconds() -> c_int64:
+    """Its `value` is the time that calls have spent on trials, and waiting for the bridge's Python code."""
+    return c_int64.in_dll(core(), "tfbridge_chore_nanoseconds")
 
 
 @cache

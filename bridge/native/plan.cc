@@ -144,9 +144,8 @@ void Plan::ReuseFrozenWeights(Frame& frame) const {
     for (const Frozen& weight : frame.last_routes[at]->weights) {
       const int64_t slot = runs_[at].inputs[weight.input()];
       const void* const* current = buffer_slots_[slot];
-      if (current && weight.buffer() && __atomic_load_n(current, __ATOMIC_ACQUIRE) == weight.buffer()) {
-        frame.slots[slot] = weight.value();
-      }
+      const void* buffer = current ? __atomic_load_n(current, __ATOMIC_ACQUIRE) : nullptr;
+      if (buffer && buffer == weight.buffer()) frame.slots[slot] = weight.value();
     }
   }
 }

@@ -1,6 +1,7 @@
 #include "route.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "internals.h"
 #include "values.h"
@@ -35,7 +36,18 @@ bool Frozen::Unchanged(const Inputs& inputs) const {
   for (int axis = 0; axis < rank; ++axis) {
     if (tf::Dim(now, axis) != tf::Dim(then, axis)) return false;
   }
-  return by_bytes_ ? SameBytes(now, then) : tf::TensorData(now) == tf::TensorData(then);
+  if (by_bytes_) return SameBytes(now, then);
+  if (tf::TensorData(now) == tf::TensorData(then)) return true;
+  const auto latest = std::atomic_load(&latest_);
+  if (latest && tf::TensorData(now) == tf::TensorData(latest.get())) return true;
+  if (!SameBytes(now, then)) return false;
+  static std::mutex moving;  // Keeps `latest_` and `buffer_` in step.
+  if (std::unique_lock lock(moving, std::try_to_lock); lock && !MayChangeInPlace(now)) {
+    const std::shared_ptr<TF_Tensor> held = Hold(now);
+    buffer_ = BufferOf(held.get());
+    std::atomic_store(&latest_, held);
+  }
+  return true;
 }
 
 void Route::NoteTime(int64_t nanoseconds) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 
 #include "engine.h"
 
@@ -11,6 +12,7 @@ namespace tfbridge {
 class Frozen {
  public:
   explicit Frozen(const WeightSpec& spec);
+  // A variable may move and keep its value, as it does when TensorFlow first looks rows up in it.
   bool Unchanged(const Inputs& inputs) const;
   int64_t input() const { return input_; }
   TF_Tensor* value() const { return value_.get(); }
@@ -20,7 +22,9 @@ class Frozen {
   int64_t input_;
   Owned<TF_Tensor> value_;
   bool by_bytes_;
-  const void* buffer_;
+  // Where the variable was last seen with this value. Holding that keeps its address from being used again.
+  mutable std::shared_ptr<TF_Tensor> latest_;
+  mutable std::atomic<const void*> buffer_;
 };
 
 struct Route {
@@ -33,7 +37,7 @@ struct Route {
 
   int64_t id;
   std::vector<Step> program;
-  std::vector<Frozen> weights;
+  std::deque<Frozen> weights;
   std::vector<std::shared_ptr<const Engine>> engines;  // Null once dropped.
   int64_t trial_bytes;
 

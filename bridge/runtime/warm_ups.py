@@ -41,6 +41,17 @@ def warming_up() -> Iterator[None]:
         ended.announce(warm_up.number)
 
 
+@contextmanager
+def paused() -> Iterator[None]:
+    """This thread's calls in the block are ordinary ones, which give no samples for calibration."""
+    warm_up = running.pop(threading.get_ident(), None)
+    try:
+        yield
+    finally:
+        if warm_up:
+            running[threading.get_ident()] = warm_up
+
+
 def on_this_thread() -> WarmUp | None:
     return running.get(threading.get_ident()) if running else None
 

@@ -6,12 +6,17 @@ import tensorflow as tf
 
 import tfbridge
 from support.bridge import assert_close
-from tfbridge.runtime import reference
+from tfbridge import counters
+from tfbridge.runtime.unattached import UnattachedCluster
 
 
 @pytest.fixture
 def no_fallback(monkeypatch):
-    monkeypatch.setattr(reference, "run", lambda *args: pytest.fail("TensorFlow answered"))
+    made, make = [], UnattachedCluster.__init__
+    monkeypatch.setattr(UnattachedCluster, "__init__", lambda self, *args: (made.append(self), make(self, *args))[1])
+    yield
+    counts = [counters.native(number) for cluster in made for number in cluster.record.native_ids]
+    assert counts and all(each["backend_runs"] > 0 == each["tensorflow_runs"] for each in counts)
 
 
 def test_results_are_arrays_of_their_own(model, x, no_fallback):
@@ -61,6 +66,11 @@ def test_values_that_decide_shapes(x, no_fallback):
     for sizes, shift in [([4, 2], 0), ([4, 2], 0), ([8, 1], 9), ([1, 8], -9), ([2, 4], 0.5)]:
         assert_close(reshape(x, np.array(sizes)), x.reshape(sizes))
         assert_close(mask(x + shift), np.argwhere(x + shift > 0))
+
+
+def test_an_unsorted_top_k_is_sorted(x, no_fallback):
+    frozen = tfbridge.freeze(lambda x: tf.math.top_k(x * 2, 3, sorted=False).values, x)
+    assert_close(frozen(x), tf.math.top_k(x * 2, 3).values)
 
 
 def test_complex_numbers(x, no_fallback):
