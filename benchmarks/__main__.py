@@ -27,7 +27,7 @@ TIMED = {
     "never-slower": ("never_slower", ["tfbridge"]),
     "pretrained": ("pretrained", ["tfbridge", "int8"]),
 }
-PARTS = (*TIMED, "startup", "first-epoch", "resources")
+PARTS = (*TIMED, "startup", "first-epoch", "resources", "pretrained-memory")
 
 
 def processor() -> str:
@@ -75,6 +75,8 @@ def workloads(part: str) -> list[str]:
                 part, source.WORKLOADS
             )
         )
+    if part == "pretrained-memory":
+        return [module("pretrained").GPT2]
     if part == "first-epoch":
         return [name for name in workloads("training") if name.startswith("fit")]
     return ["MobileNetV2", "ResNet50", "Encoder"] if part == "startup" else list(module("resources").CHECKS)
@@ -119,8 +121,8 @@ def report_both(title: str, measure: Callable[[str, bool], float], names: Sequen
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    usual = [part for part in PARTS if part != "pretrained"]
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=usual, help="pretrained needs that extra")
+    usual = [part for part in PARTS if not part.startswith("pretrained")]
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=usual, help="the pretrained ones need that extra")
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
     parser.add_argument("--contestants", nargs="+", choices=[*PLAIN, *BRIDGED], default=[*PLAIN, *BRIDGED])
     parser.add_argument("--backend", help="also time this backend, such as cuda")
@@ -138,6 +140,8 @@ def main() -> None:
         names = [name for name in all_names if name in (options.only or all_names)]
         if names and part in TIMED:
             report_times(part, names, options)
+        elif names and part == "pretrained-memory":
+            report_both("Resident MB at ten request sizes", module("resources").gpt2_mb, names)
         elif names and part == "startup":
             report_startup(names)
         elif names and part == "first-epoch":

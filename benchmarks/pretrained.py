@@ -12,7 +12,7 @@ GPT2, MINILM = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2"
 PROMPT = "When the ship came into the harbour at last, the captain said"
 
 
-def _from_transformers(kind: str, name: str) -> Any:
+def from_transformers(kind: str, name: str) -> Any:
     os.environ["TF_USE_LEGACY_KERAS"] = "1"
     import transformers
 
@@ -28,14 +28,14 @@ def keras_hub_gpt2(xla: bool) -> Call:
 
 
 def transformers_gpt2(xla: bool) -> Call:
-    model, tokenizer = (_from_transformers(kind, GPT2) for kind in ("TFGPT2LMHeadModel", "AutoTokenizer"))
+    model, tokenizer = (from_transformers(kind, GPT2) for kind in ("TFGPT2LMHeadModel", "AutoTokenizer"))
     ids = np.int32([tokenizer.encode(PROMPT)])
     options = {"max_new_tokens": 32, "pad_token_id": tokenizer.eos_token_id}
     return caller(lambda ids, mask: model.generate(ids, attention_mask=mask, **options), xla, ids, np.ones_like(ids))
 
 
 def minilm(lengths: list[int], xla: bool) -> Call:
-    model, mask = _from_transformers("TFAutoModel", MINILM), np.int32(np.arange(max(lengths)) < np.c_[lengths])
+    model, mask = from_transformers("TFAutoModel", MINILM), np.int32(np.arange(max(lengths)) < np.c_[lengths])
     ids = mask * np.random.default_rng(0).integers(2000, 9000, mask.shape, np.int32)
     return caller(lambda ids, mask: model(ids, attention_mask=mask).last_hidden_state, xla, ids, mask)
 

@@ -10,6 +10,8 @@ import tensorflow as tf
 
 import tfbridge
 
+from .pretrained import from_transformers
+
 
 def resident_mb() -> float:
     gc.collect()
@@ -52,3 +54,15 @@ def measure(name: str, bridged: bool) -> float:
     if bridged:
         tfbridge.enable()
     return CHECKS[name]()
+
+
+def gpt2_mb(name: str, bridged: bool) -> float:
+    """Resident memory after ten request sizes. The weights of distilgpt2 take 312 MB."""
+    if bridged:
+        tfbridge.enable()
+    model = from_transformers("TFGPT2LMHeadModel", name)
+    function = tf.function(lambda ids: model(ids).logits[:, -1])
+    for length in range(8, 88, 8):
+        tfbridge.warm_up(function, tf.ones([1, length], tf.int32))
+    assert not bridged or tfbridge.stats().compilations >= 10
+    return resident_mb()

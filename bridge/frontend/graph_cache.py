@@ -6,6 +6,7 @@ of a function whose calls are wrapped are kept by its `Caller` instead, and go w
 """
 
 import collections
+import os
 import threading
 import time
 from collections.abc import Hashable
@@ -50,6 +51,7 @@ class Rewritten:
 
 
 _lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _entries: collections.OrderedDict[Rewritten, Hashable] = collections.OrderedDict()  # Least recently used first.
 
 

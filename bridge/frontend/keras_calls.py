@@ -66,7 +66,8 @@ class _Wrappers:
         family = shortcuts.signature(args, kwargs, leaves, sizes=False) if inference else None
         obstacle = self._obstacle(model, family, leaves) if inference else "it was called for training, or with a mask"
         if obstacle:
-            explain(model, obstacle)
+            if not any(type(each).__name__ == "KerasTensor" for each in tf.nest.flatten(args)):  # That only builds.
+                explain(model, obstacle)
             return original(*args, **kwargs)
         traces, shapes = Traces.of(model, self._layer_types), [tuple(leaf.shape) for leaf in leaves]
         if (function := traces.find(family, shapes)) is not None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import threading
 from typing import Any
 
@@ -12,6 +13,7 @@ from . import background, warm_ups
 from .controller import ClusterController, Fault
 
 _lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _controllers: dict[int, ClusterController] = {}
 
 

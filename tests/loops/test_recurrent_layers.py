@@ -317,7 +317,7 @@ def test_training_runs_as_general_loops():
     check_general(gradients, X)
 
 
-def test_recurrent_dropout_stays_a_loop():
+def test_recurrent_dropout_makes_a_general_loop():
     layer = layers.LSTM(WIDTH, recurrent_dropout=0.5, seed=1)
     built(layer)
     seed = layer.cell.seed_generator.state
@@ -326,7 +326,7 @@ def test_recurrent_dropout_stays_a_loop():
         seed.assign([1, 0])
         return layer(x, training=True)
 
-    check_left(fn, X)
+    check_general(fn, X)  # Keras draws the masks ahead of the loop.
 
 
 def test_layer_within_a_loop_and_a_branch():
