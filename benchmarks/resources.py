@@ -36,6 +36,8 @@ def _sixteen_traces(layer: Callable[..., Any], weight: list[int], count: int, ex
 
 def _threads() -> float:
     tf.config.threading.set_intra_op_parallelism_threads(32)
+    if tfbridge.is_enabled():
+        tfbridge.enable(policy="always")  # On a few cores, races with so many threads would take minutes.
     _sixteen_traces(tf.matmul, [256, 256], 2, [256, 256])
     return len(os.listdir("/proc/self/task"))
 
@@ -43,7 +45,7 @@ def _threads() -> float:
 CHECKS: dict[str, Callable[[], float]] = {
     "products-mb": lambda: _sixteen_traces(tf.matmul, [1024, 1024], 16, [1024]),
     "convolutions-mb": lambda: _sixteen_traces(
-        lambda x, k: tf.nn.conv2d(x, k, 1, "SAME"), [3, 3, 512, 512], 7, [4, 4, 512]
+        lambda x, k: tf.nn.conv2d(x, k, 1, "SAME"), [3, 3, 512, 512], 7, [1, 1, 512]
     ),
     "threads": _threads,
 }

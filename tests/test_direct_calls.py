@@ -298,7 +298,7 @@ def test_side_effects_happen_once_and_a_loser_gets_a_rematch(monkeypatch):
     total = tf.Variable(tf.zeros([2, 24]))
 
     def train_step(x):
-        total.assign_add(tf.cos(x * 0))
+        total.assign_add(tf.sign(tf.exp(x)))
 
     def until(path):
         for calls in range(1, 2000):
@@ -314,6 +314,17 @@ def test_side_effects_happen_once_and_a_loser_gets_a_rematch(monkeypatch):
         seconds[True] = 5e-4
         calls += until("clustered")
     np.testing.assert_array_equal(total, calls)
+
+
+def test_a_large_tied_table_is_not_copied_for_a_race(monkeypatch):
+    decide_cluster_races(monkeypatch)
+    table = tf.Variable(floats(1 << 15, 64))
+    with bridged(policy="auto"):
+        f = function(lambda ids: tf.matmul(tf.gather(table, ids), table, transpose_b=True))
+        address = np.asarray(memoryview(table.read_value())).ctypes.data
+        for count in (1, 2):
+            assert_close(tfbridge.warm_up(f, tf.range(count)), table.numpy()[:count] @ table.numpy().T)
+        assert np.asarray(memoryview(table.read_value())).ctypes.data == address and tfbridge.stats().backend_runs == 2
 
 
 def test_seeded_random_numbers_go_on_where_they_were(monkeypatch):

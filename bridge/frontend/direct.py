@@ -9,14 +9,14 @@ import tensorflow as tf
 from ..native import plans
 from ..native.plans import NativeCluster, Plan, PlanBuilder
 from ..passes.encapsulate import OP
-from ..passes.graph import ASSIGNMENTS, Index
+from ..passes.graph import ASSIGNMENTS, SHARE_BUFFER, Index
 from ..passes.variables import Variables
 from ..translators import Unsupported, nodes
 from ..translators.dtypes import from_tensorflow
 from ..translators.nodes import GraphDef, NodeDef, Port
 
 _PASSING = frozenset(["Identity", "IdentityN"])
-_ALLOWED = _PASSING | {"_Arg", "_Retval", "NoOp", "Const", "ReadVariableOp", "DisableCopyOnRead", OP}
+_ALLOWED = _PASSING | {"_Arg", "_Retval", "NoOp", "Const", "ReadVariableOp", SHARE_BUFFER, OP}
 
 
 def plan_for(graph: GraphDef, inputs: Sequence[Any]) -> Plan:
@@ -37,7 +37,7 @@ class _Planner:
         self._builder = PlanBuilder(len(inputs))
         self._slots: dict[Port, int] = {}
         self._values: dict[Port, int] = {}  # For each variable's handle: nothing writes it, so one read serves all.
-        self._sparse = {self._variables.handle(n) for n, node in index.nodes.items() if node.op == "DisableCopyOnRead"}
+        self._sparse = {self._variables.handle(n) for n, node in index.nodes.items() if node.op == SHARE_BUFFER}
 
     def plan(self) -> Plan:
         index = self._index

@@ -145,7 +145,7 @@ class Dispatcher:
             bypass.warn_of_xla()
         if caller.record or traits.uses_xla:
             records.remember_function(record, caller.record)
-        if paths.clusters and paths.has_untouched and self._settings.policy == "auto":
+        if paths.clusters and paths.may_race and self._settings.policy == "auto":
             # TensorFlow takes as long to prepare the untouched function. Let the calls be worth that first.
             self.chooser.plan_first_race(preparation_seconds)
 

@@ -5,6 +5,7 @@ that graph's clusters with no dispatch. Direct does only a part of clustered's w
 wherever it can. Whichever of the two a function has is its *bridged* path.
 """
 
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from time import perf_counter
@@ -15,14 +16,18 @@ import tensorflow as tf
 from .. import private
 from ..native import library
 from ..native.layouts import Mode
+from ..passes.graph import SHARE_BUFFER, Index
+from ..passes.variables import Variables
 from ..records import ClusterRecord
 from ..runtime import background
-from ..translators import Unsupported
+from ..translators import Unsupported, nodes
+from ..translators.nodes import GraphDef
 from . import direct, eager, plugin
 from .functions import Traits
 from .pipeline import Caller
 
 _NEGLIGIBLE = 0.01  # Of a call's time.
+_LARGE_TABLE = 1 << 21  # Elements.
 
 
 class Timed(NamedTuple):
@@ -39,6 +44,7 @@ class Paths:
     def __init__(self, traits: Traits) -> None:
         self.may_repeat = traits.side_effect is None
         self.has_untouched = traits.kernel_state is None  # That is a second instance of the function.
+        self.may_race = self.has_untouched
         self.replaces_xla = False  # The plan is of a copy without XLA, so there is no clustered path.
         self.caller: Caller | None = None
         self.clusters: list[ClusterRecord] = []
@@ -51,6 +57,7 @@ class Paths:
         self.clusters, self.plan = caller.record.clusters if caller.record else [], None
         if not self.clusters or result is None:
             return "none of its ops was offloaded"
+        self.may_race &= not _freezes_a_large_table(result, self.clusters)
         try:
             plan = direct.plan_for(result, inputs)
         except Unsupported as error:
@@ -89,3 +96,22 @@ class Paths:
             outputs = self.untouched(function, inputs)
         seconds = perf_counter() - start
         return Timed(outputs, bridged, seconds, (chores.value - before) / 1e9 > _NEGLIGIBLE * seconds, crowded)
+
+
+def _freezes_a_large_table(graph: GraphDef, clusters: Sequence[ClusterRecord]) -> bool:
+    """Such as a tied embedding. An untouched call's lookup copies a table that we hold, so a race would leave each
+    trace with a copy of its own.
+    """
+    lookups = [node.name for node in graph.node if node.op == SHARE_BUFFER]
+    if not lookups:
+        return False
+    variables = Variables(Index(graph, frozenset()))
+    tables = set(map(variables.handle, lookups))
+    return any(
+        variables.handle(variables.origin(nodes.port(edge.name))[0]) in tables
+        for cluster in clusters
+        for edge in cluster.inputs
+        if edge.kind == "variable"
+        and edge.freezable
+        and math.prod(size or 1 for size in edge.shape or ()) >= _LARGE_TABLE
+    )
