@@ -142,6 +142,8 @@ class _Folder:
             node.attr[key].list.SetInParent()
             node.attr[key].list.type.extend(items)
         composite.describe_parts(node, construct.kind, parts, original)
+        if any(nodes.is_check(index.nodes[name]) for name in construct.members):
+            node.attr["checks"].b = True
 
         outputs = {position: (name, 0) for name, position in reading.results.items()}
         context.aliases[node.name] = [outputs.get(at, ("", 0)) for at in range(len(reading.output_types))]
@@ -190,7 +192,8 @@ class _Folder:
             if options.lowers_precision and _PRODUCT.search(node.op):
                 raise Unsupported(f"{described} gets a lower precision only in a cluster of the body's own")
             expect(definition is not None, f"{described} calls a function")
-            expect(not definition.is_stateful or node.op == "DeepCopy", f"{described} has state or side effects")
+            pure = not definition.is_stateful or node.op in ("DeepCopy", *nodes.CHECKS)
+            expect(pure, f"{described} has state or side effects")
             expect(is_list_op(node) or name not in self._objections, f"{described}: {self._objections.get(name)}")
 
     def _require_safe(self, construct: Construct, reading: Reading, parts: list[Subgraph]) -> None:
@@ -260,7 +263,7 @@ class _Original:
         ends = {position: name for name, position in reading.results.items()}
         # A state that nothing reads has no Exit, and is given its first value.
         outputs = [((ends.get(at) or input_name(at), 0), dtype) for at, dtype in enumerate(reading.output_types)]
-        subgraph = Subgraph.build(reading.types(), self._body.values(), outputs)
+        subgraph = Subgraph.build(reading.types(), self._body.values(), outputs, awaits=False)
         subgraph.outputs[0].input.extend(f"^{name}" for name in construct.ends)  # Unread parts may raise too.
         return subgraph
 

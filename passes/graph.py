@@ -155,10 +155,10 @@ class Index:
     def _checks_before(self) -> dict[str, frozenset[str]]:
         """For each node but the embedded constants, the nearest checks that it follows, or is. Empty with no checks."""
         before: dict[str, frozenset[str]] = {}
-        if any(node.op in nodes.CHECKS for node in self.nodes.values()):
+        if any(map(nodes.is_check, self.nodes.values())):
             for name in self.order[len(self.embedded) :]:
                 earlier = [before[source] for source in self.dependencies.pred[name]]
-                is_check = self.nodes[name].op in nodes.CHECKS
+                is_check = nodes.is_check(self.nodes[name])
                 before[name] = frozenset([name]) if is_check else frozenset().union(*earlier)
         return before
 

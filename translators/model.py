@@ -62,6 +62,13 @@ class Model:
         path.write_bytes(model.SerializeToString())
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array that starts a cache line, as ORT's own do."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    storage = np.empty(size + 128, np.uint8)  # Some kernels read a vector's length past the end.
+    return storage[-storage.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
 def fits_one_file(weights: Mapping[str, np.ndarray]) -> bool:
     return sum(weight.nbytes for weight in weights.values()) <= ONE_FILE_BYTES
 
@@ -197,8 +204,13 @@ def _add_node(graph: onnx.GraphProto, node: Node, name_of: Callable[[Value | Non
         domain=node.domain,
         input=map(name_of, node.inputs),
         output=map(name_of, node.outputs),
-        attribute=[helper.make_attribute(key, _attribute(item)) for key, item in node.attrs.items()],
+        attribute=[_named(key, _attribute(item)) for key, item in node.attrs.items()],
     )
+
+
+def _named(key: str, item: Any) -> onnx.AttributeProto:
+    empty = isinstance(item, list) and not item
+    return helper.make_attribute(key, item, attr_type=onnx.AttributeProto.INTS if empty else None)
 
 
 def _attribute(item: Any) -> Any:

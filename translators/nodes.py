@@ -140,3 +140,8 @@ def _elements(tensor: Any) -> np.ndarray:
         tensor = copy.deepcopy(tensor)
         del getattr(tensor, name)[count:]
     return np.asarray(tf.make_ndarray(tensor), dtype)
+
+
+def is_check(node: NodeDef) -> bool:
+    """Whether it is one of `CHECKS`, or a loop or branch with one in it. Such a node runs even if nothing reads it."""
+    return node.op in CHECKS or (node.op == LOOP and "checks" in node.attr)

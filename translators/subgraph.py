@@ -39,18 +39,22 @@ class Subgraph:
 
     @classmethod
     def build(
-        cls, input_types: Iterable[int], body: Iterable[NodeDef], outputs: Iterable[tuple[Port, int]]
+        cls,
+        input_types: Iterable[int],
+        body: Iterable[NodeDef],
+        outputs: Iterable[tuple[Port, int]],
+        awaits: bool = True,
     ) -> "Subgraph":
         """`body` reads `input_name(i)`; each of `outputs` is a port in it, with its `DataType` number.
 
-        The first output waits for the body's checks, so that TensorFlow runs them.
+        If it `awaits` them, the first output waits for the body's checks, so that TensorFlow runs them.
         """
         graph = GraphDef()
         for index, dtype in enumerate(input_types):
             graph.node.add(name=input_name(index), op="Placeholder").attr["dtype"].type = dtype
         graph.node.extend(body)
         names = {node.name for node in graph.node}
-        checks = [f"^{node.name}" for node in graph.node if node.op in nodes.CHECKS]
+        checks = [f"^{node.name}" for node in graph.node if awaits and nodes.is_check(node)]
         for node in graph.node:  # The body may be part of another subgraph's.
             if not names.issuperset(nodes.control_inputs(node)):
                 node.input[:] = [text for text in node.input if text[0] != "^" or text[1:] in names]

@@ -55,6 +55,9 @@ class Target:
     #: Whether it may be given `Loop` and `If`.
     runs_bodies = True
 
+    #: The vector instructions of tfbridge's own kernels, if it has them: `avx512`, `avx2` or `portable`.
+    instructions = ""
+
     #: The release of ORT, for rewrites that pay only in some. They are left out if it is not known.
     release: tuple[int, ...] = ()
 

@@ -20,7 +20,7 @@ from .dispatch import translate_node, widen
 from .dtypes import FLOAT32, INT32, INT64, PARTS, from_tensorflow
 from .emitter import FOLD_LIMIT
 from .errors import Unsupported
-from .fusion import with_own_ops
+from .fusion import for_bodies
 from .ir import Node, Value, ordered
 from .model import Model
 from .rewrites import GUARD as GUARD
@@ -102,7 +102,7 @@ def _finish_bodies(
     if chosen is None:
         bodies.rewrite_bodies(graph, [unroll_loops])
         unroll_loops(graph)
-        chosen = [split_stacks, *(each for each in rewrites if each in with_own_ops(REWRITES))]
+        chosen = [split_stacks, *for_bodies(rewrites)]
     bodies.rewrite_bodies(graph, [*chosen, *graph.b.target.precautions])
 
 
@@ -188,7 +188,7 @@ def _shared_work(outputs: Iterable[Value], repeated: bool = False) -> float:
 
 
 def _work(node: Node) -> float:
-    if "work" in node.attrs:  # A chain knows its own.
+    if "work" in node.attrs:  # Our own ops state theirs.
         return node.attrs["work"]
     read = [] if node.op in ("Gather", "Slice") else node.inputs[:2]  # Those read no more than they give.
     sizes = [value.size for value in (*read, node.outputs[0]) if value]

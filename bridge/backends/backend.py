@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..native import ort
+from ..native import ort, own_ops
 from ..native.providers import Device
 from ..translators import Builder, Target, Unsupported
 from ..translators.dtypes import FLOAT32
@@ -44,6 +44,7 @@ class Backend:
         if description is CPU:
             self.target = Target(name, self._loads)
             self.target.precautions = CPU_PRECAUTIONS
+            self.target.instructions = own_ops.use_instructions()
             self.target.release = tuple(map(int, ort.version().split(".")[:2]))
         elif description.compiles:  # Asking would cost a compilation for each op: its list is of what it takes.
             self.target = VettedTarget(Target(name, lambda model: True), description)

@@ -29,7 +29,7 @@ from .. import logs
 from ..native import ort
 from ..settings import EXACT, Settings
 from ..translators import Argument, Subgraph, nodes, user_fingerprint
-from ..translators.model import Model
+from ..translators.model import Model, aligned_empty
 from . import weight_store
 from .optimizing import DTYPES
 
@@ -92,7 +92,7 @@ def load(path: Path) -> Entry:
             proto, weights = onnx.ModelProto.FromString(archive.read(f"{index}/model.onnx")), {}
             for tensor in proto.graph.initializer:
                 if tensor.external_data:
-                    weights[tensor.name] = weight_store.aligned_empty(tuple(tensor.dims), DTYPES[tensor.data_type])
+                    weights[tensor.name] = aligned_empty(tuple(tensor.dims), DTYPES[tensor.data_type])
                     weight_store.as_bytes(weights[tensor.name])[:] = archive.read(f"{index}/{tensor.name}")
             parts.append(Part(model=Model(proto, weights), **fields))
     with suppress(OSError):  # A cache may be shared read-only.

@@ -9,12 +9,13 @@ import onnx
 
 from ..backends import Backend
 from ..translators.dtypes import ONNX_TYPES
-from ..translators.model import Model
-from .weight_store import aligned_empty, as_bytes
+from ..translators.fusion.own_nodes import DOMAIN
+from ..translators.model import Model, aligned_empty
+from .weight_store import as_bytes
 
 DTYPES = {number: dtype for dtype, number in ONNX_TYPES.items()}
 
-#: The optimizer never changes a weight that only these ops read, at this position. It need not see, and copy, those.
+#: The optimizer never changes a weight that only our own ops read, or these at this position. It need not copy those.
 _LEFT_AS_THEY_ARE = {"Gather": 0} | dict.fromkeys(
     ["MatMul", "Gemm", "FusedMatMul", "Attention", "MatMulNBits", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"], 1
 )
@@ -28,7 +29,7 @@ def optimize(backend: Backend, model: Model) -> Model:
         for graph in _graphs(proto.graph)
         for node in graph.node
         for position, name in enumerate(node.input)
-        if _LEFT_AS_THEY_ARE.get(node.op_type) != position
+        if _LEFT_AS_THEY_ARE.get(node.op_type) != position and node.domain != DOMAIN
     }
     withheld = {name: array for name, array in model.weights.items() if name not in needed}
     for name, array in withheld.items():

@@ -54,10 +54,3 @@ def digest(array: np.ndarray) -> str:
 
 def as_bytes(array: np.ndarray) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An array that starts a cache line, as ORT's own do."""
-    size = int(np.prod(shape)) * dtype.itemsize
-    storage = np.empty(size + 128, np.uint8)  # Some kernels read a vector's length past the end.
-    return storage[-storage.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

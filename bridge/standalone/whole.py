@@ -95,7 +95,7 @@ class _Lifting:
         index = self._index
         results = sorted((node for node in index.nodes.values() if node.op == "_Retval"), key=_position)
         needed = {index.inputs[node.name][0][0] for node in results}
-        needed |= {name for name, node in index.nodes.items() if node.op in nodes.CHECKS}
+        needed |= {name for name, node in index.nodes.items() if nodes.is_check(node)}
         for name in reversed(index.order):
             if name in needed:
                 skipped = index.nodes[name].op in _STATE_READS

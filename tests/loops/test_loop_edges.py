@@ -59,7 +59,30 @@ def stuck_unless_it_raises(x, n):
     return tf.while_loop(lambda i, _: tf.not_equal(i, n), body, [0, x[0]])[1]
 
 
+def endless_but_for_its_check(x, n):
+    def body(i, s):
+        tf.debugging.assert_less(i, 5)
+        return i + 1, tf.sin(s)
+
+    return tf.while_loop(lambda i, _: tf.not_equal(i, n), body, [0, x])[1]
+
+
+def logarithms(x, n):
+    return repeat(3, lambda s: tf.debugging.check_numerics(tf.math.log(s) + 2, "log"), tf.cast(n, x.dtype))
+
+
+def check_in_a_branch(x, n):
+    def checked(s):
+        tf.debugging.assert_less(n, 5)
+        return tf.sin(s)
+
+    return repeat(2, lambda s: tf.cond(n > 2, lambda: checked(s), lambda: s + 1), x)
+
+
 FAILING = {
+    "assert": (endless_but_for_its_check, 5, -1),
+    "numerics": (logarithms, 3, -1),
+    "check_in_a_branch": (check_in_a_branch, 3, 7),
     "index": (squares, 5, 6),
     "gather_by_data": (lambda x, n: repeat(3, lambda s: s + tf.gather(x, n), x[0]), 4, -1),
     "division": (lambda x, n: repeat(4, lambda s: s - 1 + 7 // s // 8, n), 9, 2),

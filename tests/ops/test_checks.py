@@ -83,7 +83,7 @@ def test_a_check_joins_its_cluster_and_raises_as_in_tensorflow(name):
         assert_close(f(GOOD), expected)
         assert_offloaded(share=0)
         assert not {op for _, op, _ in declined()} & {"Assert", "CheckNumerics"}
-        assert name == "loop" or (tfbridge.stats().clusters, declined()) == (1, [])
+        assert (tfbridge.stats().clusters, declined()) == (1, [])
         with pytest.raises(tf.errors.InvalidArgumentError) as ours:
             f(BAD)
         assert_close(f(GOOD), expected)

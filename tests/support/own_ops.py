@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 
@@ -26,6 +27,26 @@ def instructions(name, required=True):
         yield
     finally:
         own_ops.use_instructions(before)
+
+
+@contextmanager
+def ops_written():
+    """Counts the ops of the models that are written meanwhile, with those in their loops and branches."""
+    counts, write = Counter(), model.write
+
+    def count(graph):
+        for node in graph.node:
+            counts[node.op_type] += 1
+            for attribute in node.attribute:
+                count(attribute.g)
+
+    def counting(*args):
+        written = write(*args)
+        count(written.proto.graph)
+        return written
+
+    with mock.patch.object(model, "write", counting):
+        yield counts
 
 
 class Compiled:

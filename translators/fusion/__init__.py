@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Sequence
 
-from ..rewrites import Graph, finish_for_cpu
+from ..rewrites import REWRITES, Graph, finish_for_cpu, restore_tails
 from .chains import fuse_chains
+from .networks import fuse_layers
 from .preparing import broadcast_late, recompute_cheap_steps, sum_at_once
 from .rows import add_rows
+from .tiny import fuse_tiny_tensors
 from .windows import keep_channels_last
 
 
 def with_own_ops(rewrites: Sequence[Callable[[Graph], None]]) -> list[Callable[[Graph], None]]:
     """`rewrites`, with those added that only backend `cpu` can run the results of."""
+    rewrites = list(rewrites)
+    if rewrites == REWRITES:  # A change of precision needs the standard convolutions.
+        rewrites.insert(rewrites.index(restore_tails), fuse_layers)
     return [
         keep_channels_last,
         *rewrites,
@@ -21,3 +26,11 @@ def with_own_ops(rewrites: Sequence[Callable[[Graph], None]]) -> list[Callable[[
         recompute_cheap_steps,
         fuse_chains,
     ]
+
+
+def for_bodies(rewrites: Sequence[Callable[[Graph], None]]) -> list[Callable[[Graph], None]]:
+    """Those of `rewrites` that suit the body of a loop or branch, and one that pays only there."""
+    chosen = [each for each in rewrites if each in with_own_ops(REWRITES)]
+    if broadcast_late in chosen:
+        chosen.insert(chosen.index(broadcast_late), fuse_tiny_tensors)
+    return chosen

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..ir import Node
 from ..rewrites.matching import operands, scalar
-from .program import Code, Program, Term
+from .program import Code, Steps, Term
 
 REDUCTIONS = {"ReduceSum": Code.TOTAL, "ReduceMax": Code.GREATEST, "ReduceMin": Code.LEAST}
 
@@ -38,7 +38,7 @@ def has_formula(node: Node) -> bool:
     return (node.op in _STEPS or node.op in _FORMULAS) and None not in node.inputs
 
 
-def spell(p: Program, node: Node, terms: list[Term]) -> Term:
+def spell(p: Steps, node: Node, terms: list[Term]) -> Term:
     if node.op in _STEPS:
         return p.step(_STEPS[node.op], *terms)
     if node.op == "Cast":  # Loading has converted the numbers already.
@@ -46,11 +46,11 @@ def spell(p: Program, node: Node, terms: list[Term]) -> Term:
     return _FORMULAS[node.op](p, *terms, **node.attrs)
 
 
-def _not(p: Program, x: Term) -> Term:
+def _not(p: Steps, x: Term) -> Term:
     return p.step(Code.SUB, 1, x)
 
 
-def _bound(p: Program, general: Code, by_number: Code, x: Term, y: Term | float) -> Term:
+def _bound(p: Steps, general: Code, by_number: Code, x: Term, y: Term | float) -> Term:
     """The step that looks for no NaN in its second operand is the faster."""
     y = p.constant(y) if isinstance(y, (int, float)) else y
     if x.number is not None:
@@ -58,58 +58,58 @@ def _bound(p: Program, general: Code, by_number: Code, x: Term, y: Term | float)
     return p.step(general if y.number is None or math.isnan(y.number) else by_number, x, y)
 
 
-def _max(p: Program, x: Term, y: Term | float) -> Term:
+def _max(p: Steps, x: Term, y: Term | float) -> Term:
     return _bound(p, Code.MAX, Code.AT_LEAST, x, y)
 
 
-def _min(p: Program, x: Term, y: Term | float) -> Term:
+def _min(p: Steps, x: Term, y: Term | float) -> Term:
     return _bound(p, Code.MIN, Code.AT_MOST, x, y)
 
 
-def _floor(p: Program, x: Term) -> Term:
+def _floor(p: Steps, x: Term) -> Term:
     nearest = p.step(Code.ROUND, x)
     return p.step(Code.SUB, nearest, p.step(Code.LESS, x, nearest))
 
 
-def _power(p: Program, x: Term, exponent: Term) -> Term:
+def _power(p: Steps, x: Term, exponent: Term) -> Term:
     assert exponent.number is not None
     factor = x if exponent.number > 0 else p.step(Code.DIV, 1, x)
     return reduce(lambda left, right: p.step(Code.MUL, left, right), [factor] * int(abs(exponent.number)))
 
 
-def _sign(p: Program, x: Term) -> Term:
+def _sign(p: Steps, x: Term) -> Term:
     return p.step(Code.WHERE, p.step(Code.LESS, 0, x), 1, p.step(Code.WHERE, p.step(Code.LESS, x, 0), -1, x))
 
 
-def _below_zero(p: Program, x: Term, negative: Term) -> Term:
+def _below_zero(p: Steps, x: Term, negative: Term) -> Term:
     return p.step(Code.WHERE, p.step(Code.LESS, x, 0), negative, x)
 
 
-def _elu(p: Program, x: Term, alpha: float = 1.0) -> Term:
+def _elu(p: Steps, x: Term, alpha: float = 1.0) -> Term:
     return _below_zero(p, x, p.step(Code.MUL, p.step(Code.SUB, p.step(Code.EXP, x), 1), alpha))
 
 
-def _selu(p: Program, x: Term, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Term:
+def _selu(p: Steps, x: Term, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Term:
     return p.step(Code.MUL, _elu(p, x, alpha), gamma)
 
 
-def _softplus(p: Program, x: Term) -> Term:
+def _softplus(p: Steps, x: Term) -> Term:
     small = p.step(Code.EXP, p.step(Code.NEG, p.step(Code.ABS, x)))
     rounded = p.step(Code.ADD, small, 1)
     lost = p.step(Code.DIV, p.step(Code.SUB, small, p.step(Code.SUB, rounded, 1)), rounded)
     return p.step(Code.ADD, _max(p, x, 0), p.step(Code.ADD, p.step(Code.LOG, rounded), lost))
 
 
-def _hard_sigmoid(p: Program, x: Term, alpha: float = 0.2, beta: float = 0.5) -> Term:
+def _hard_sigmoid(p: Steps, x: Term, alpha: float = 0.2, beta: float = 0.5) -> Term:
     return _min(p, _max(p, p.step(Code.ADD, p.step(Code.MUL, x, alpha), beta), 0), 1)
 
 
-def _is_infinite(p: Program, x: Term, detect_negative: int = 1, detect_positive: int = 1) -> Term:
+def _is_infinite(p: Steps, x: Term, detect_negative: int = 1, detect_positive: int = 1) -> Term:
     ends = [end for end, wanted in ((-math.inf, detect_negative), (math.inf, detect_positive)) if wanted]
     return reduce(lambda found, end: p.step(Code.ADD, found, p.step(Code.EQUAL, x, end)), ends, p.constant(0))
 
 
-def _clip(p: Program, x: Term, low: Term | float = -math.inf, high: Term | float = math.inf) -> Term:
+def _clip(p: Steps, x: Term, low: Term | float = -math.inf, high: Term | float = math.inf) -> Term:
     return p.step(Code.AT_MOST, p.step(Code.AT_LEAST, x, low), high)  # As in ORT, a NaN bound is ignored.
 
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import enum
-import math
-import struct
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,11 +12,11 @@ from ..builder import Builder
 from ..dtypes import ONNX_TYPES
 from ..ir import Value
 from ..symbolic import Dim, Shape, Symbolic, product, same
-from .own_nodes import own_node
+from .own_nodes import own_node, real_bits
 from .views import View
 
 _MAX_REGISTERS, _MAX_PORTS = 64, 96
-_STEP_WORK = 8.0  # What a step costs for each element, in the multiplications of a matrix product.
+_STEP_WORK = 8  # What a step costs for each element, in the multiplications of a matrix product.
 
 
 class Code(enum.IntEnum):
@@ -58,6 +56,14 @@ class Term:
     operands: tuple[Term, ...] = ()
     port: Port | None = None
     number: float | None = None
+
+
+class Steps(Protocol):
+    """What a formula is spelled in."""
+
+    def constant(self, number: float) -> Term: ...
+
+    def step(self, code: Code, *operands: Term | float) -> Term: ...
 
 
 class Program:
@@ -110,26 +116,23 @@ class Program:
             operands = [registers[each] for each in term.operands]
             steps += [term.code, registers[term], *operands, *[0] * (3 - len(operands))]
             if term.number is not None:
-                steps += struct.unpack("q", struct.pack("d", term.number))
+                steps.append(real_bits(term.number))
             else:
                 ports += [term.port] if term.port else []
                 steps.append(len(ports) if term.port else 0)
         if len(ports) > _MAX_PORTS or max(registers.values()) >= _MAX_REGISTERS:
             raise TooLarge
-        outputs = own_node(
+        return own_node(
             b,
             "Chain",
             list(self._inputs) or [b.const(0, self._dtype)],
             self._outputs,
+            _STEP_WORK * len(terms) * product(self._grid),
             grid=[ONNX_TYPES[self._dtype], *self._grid],
             shapes=[item for shape, _ in self._outputs for item in (len(shape), *shape)],
             ports=[item for p in ports for item in (p.tensor, ONNX_TYPES[p.dtype], *p.sizes)],
             steps=steps,
         )
-        assert outputs[0].producer is not None
-        size = product(self._grid)  # `work` decides whether the session gets threads.
-        outputs[0].producer.attrs["work"] = _STEP_WORK * len(terms) * (size if isinstance(size, int) else math.inf)
-        return outputs
 
     def _port(self, tensor: int, dtype: np.dtype, offset: Dim, strides: Shape) -> Port:
         outer = product([*strides[:1], self._grid[-1]]) if strides else 0

@@ -57,8 +57,8 @@ def keep_channels_last(graph: Graph) -> None:
         if not blocked.isdisjoint(node.inputs):
             return None
         if node.op == "AveragePool":
-            return _average_pool(b, node)
-        return _max_pool(b, node) if node.op == "MaxPool" and len(node.outputs) == 1 else None
+            return average_pool(b, node)
+        return max_pool(b, node) if node.op == "MaxPool" and len(node.outputs) == 1 else None
 
     def rule(node: Node) -> Value | None:
         y, result = node.outputs[0], choose(node)
@@ -84,22 +84,22 @@ def _convolution(b: Builder, node: Node) -> Value | None:
     x, shape = channels_last(b, x), (y.shape[0], *y.shape[2:], y.shape[1])
     inputs = [x, b.transpose(filters, [2, 3, 1, 0]), bias[0] if bias else _no_bias(b, shape[3])]
     op, sides = ("DirectConv", (x.shape, shape)) if node.op == "Conv" else ("DirectConvInputGradient", (shape, x.shape))
-    return channels_first(b, _direct(b, op, inputs, shape, *sides, _steps(node, filters.shape[2:]), groups > 1))
+    return channels_first(b, _direct(b, op, inputs, shape, *sides, window_steps(node, filters.shape[2:]), groups > 1))
 
 
-def _max_pool(b: Builder, node: Node) -> Value:
+def max_pool(b: Builder, node: Node) -> Value:
     x, y = channels_last(b, operands(node)[0]), node.outputs[0]
-    shape, steps = (y.shape[0], *y.shape[2:], y.shape[1]), _steps(node, node.attrs["kernel_shape"])
+    shape, steps = (y.shape[0], *y.shape[2:], y.shape[1]), window_steps(node, node.attrs["kernel_shape"])
     return channels_first(b, _direct(b, "DirectMaxPool", [x], shape, x.shape, shape, steps, True))
 
 
-def _average_pool(b: Builder, node: Node) -> Value | None:
+def average_pool(b: Builder, node: Node) -> Value | None:
     if any(node.attrs.get("pads", ())):
         return None
     x, y, kernel = channels_last(b, operands(node)[0]), node.outputs[0], node.attrs["kernel_shape"]
     shape = (y.shape[0], *y.shape[2:], y.shape[1])
     inputs = [x, b.full([*kernel, 1, shape[3]], 1 / math.prod(kernel), FLOAT32), _no_bias(b, shape[3])]
-    return channels_first(b, _direct(b, "DirectConv", inputs, shape, x.shape, shape, _steps(node, kernel), True))
+    return channels_first(b, _direct(b, "DirectConv", inputs, shape, x.shape, shape, window_steps(node, kernel), True))
 
 
 def _gradient(b: Builder, label: Source, x: Value, grad: Value) -> Value | None:
@@ -122,7 +122,7 @@ def _no_bias(b: Builder, channels: Dim) -> Value:
     return b.full([channels], 0, FLOAT32)
 
 
-def _steps(node: Node, kernel: Sequence[Dim]) -> Steps:
+def window_steps(node: Node, kernel: Sequence[Dim]) -> Steps:
     attrs = node.attrs
     return list(zip(kernel, attrs.get("strides", [1, 1]), attrs.get("dilations", [1, 1]), attrs.get("pads", [0, 0])))
 
@@ -130,6 +130,10 @@ def _steps(node: Node, kernel: Sequence[Dim]) -> Steps:
 def _direct(
     b: Builder, op: str, inputs: list[Value], shape: Shape, image: Shape, result: Shape, steps: Steps, depthwise: bool
 ) -> Value:
-    """`image` and `result` are the shapes before and after the forward op. `windows.h` reads the attribute."""
+    return own_node(b, op, inputs, [(shape, FLOAT32)], window=window_sizes(image, result, steps, depthwise))[0]
+
+
+def window_sizes(image: Shape, result: Shape, steps: Steps, depthwise: bool) -> list[Dim]:
+    """The attribute that `windows.h` reads. `image` and `result` are the shapes before and after the forward op."""
     axes = [item for axis in (1, 2) for item in (image[axis], result[axis], *steps[axis - 1])]
-    return own_node(b, op, inputs, [(shape, FLOAT32)], window=[image[0], image[3], result[3], depthwise, *axes])[0]
+    return [image[0], image[3], result[3], depthwise, *axes]

@@ -47,4 +47,4 @@ def finish_for_cpu(graph: Graph) -> None:
 
 CPU_PRECAUTIONS: list[Callable[[Graph], None]] = [finish_for_cpu]
 
-__all__ = ["CPU_PRECAUTIONS", "GUARD", "REWRITES", "Graph", "finish_for_cpu"]
+__all__ = ["CPU_PRECAUTIONS", "GUARD", "REWRITES", "Graph", "finish_for_cpu", "restore_tails"]

@@ -6,7 +6,6 @@ A region is turned channels first as a whole, unless that would leave more eleme
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 from networkx.utils import UnionFind
@@ -31,18 +30,18 @@ def keep_channels_first(graph: Graph) -> None:
 
     def first(x: Value) -> Value:
         if x not in twins:
-            twins[x] = b.reshape(_move(b, x, _to_first(x.rank)), _placed(x.shape, 1))
+            twins[x] = b.reshape(move(b, x, _to_first(x.rank)), _placed(x.shape, 1))
         return twins[x]
 
     def last(twin: Value, shape: Sequence[Dim]) -> Value:
-        x = b.reshape(_move(b, twin, _to_last(twin.rank)), shape)
+        x = b.reshape(move(b, twin, _to_last(twin.rank)), shape)
         if x.rank >= 3 and all(map(same, _placed(x.shape, 1), twin.shape)) and max(x.rank, 4) == twin.rank:
             twins.setdefault(x, twin)
         return x
 
     def rule(node: Node) -> Value | list[Value] | None:
         if node in turned:
-            return [last(twin, y.shape) for twin, y in zip(_turn(b, node, first), node.outputs)]
+            return [last(twin, y.shape) for twin, y in zip(turn(b, node, first, _placed), node.outputs)]
         if _is_transpose(node, _to_first) and node.outputs[0].rank > 3:
             return first(operands(node)[0])
         return None
@@ -63,16 +62,11 @@ def _placed(items: Sequence[Any], filler: Any) -> list[Any]:
     return [items[0], items[-1], *[filler] * (len(items) == 3), *items[1:-1]]
 
 
-@cache
-def _axis(axis: int, rank: int) -> int:
-    return _placed(range(rank), None).index(axis % rank)
-
-
 def _is_transpose(node: Node | None, perm: Callable[[int], list[int]]) -> bool:
     return node is not None and node.op == "Transpose" and list(node.attrs["perm"]) == perm(node.outputs[0].rank)
 
 
-def _move(b: Builder, x: Value, perm: list[int]) -> Value:
+def move(b: Builder, x: Value, perm: list[int]) -> Value:
     """A transpose, or a reshape if it moves only axes of size 1."""
     if inner := made_by(x, "Transpose"):
         x, perm = inner[0], [attribute(x, "perm")[axis] for axis in perm]
@@ -82,7 +76,7 @@ def _move(b: Builder, x: Value, perm: list[int]) -> Value:
     return b.transpose(x, perm)
 
 
-def _images(node: Node) -> list[Value]:
+def images_of(node: Node) -> list[Value]:
     """The operands and results that would change layout with the node. There are none if it cannot."""
     inputs, y = operands(node), node.outputs[0]
     if node.domain or not inputs or y.dtype in PARTS or any(value.empty for value in (*inputs, *node.outputs)):
@@ -108,7 +102,7 @@ def _images(node: Node) -> list[Value]:
 
 def _nodes_to_turn(graph: Graph) -> set[Node]:
     regions = UnionFind()
-    members = {node: images for node in graph.nodes if (images := _images(node))}
+    members = {node: images for node in graph.nodes if (images := images_of(node))}
     for images in members.values():
         regions.union(*images)
     inside = {(node, value) for node, images in members.items() for value in images}
@@ -148,31 +142,39 @@ def _penalty(node: Node) -> int:
     return 2 * _transposition_cost(y) if scatters else 0
 
 
-def _turn(b: Builder, node: Node, first: Callable[[Value], Value]) -> list[Value]:
-    """The node's outputs, channels first."""
+def turn(
+    b: Builder, node: Node, twin: Callable[[Value], Value], place: Callable[[Sequence[Any], Any], list[Any]]
+) -> list[Value]:
+    """The outputs in another layout. `twin` gives a value in it, and `place` puts one item an axis in its order."""
     x, *rest = inputs = operands(node)
     y, attrs = node.outputs[0], dict(node.attrs)
+    order = place(range(x.rank), None) if x.rank >= 3 else []
     if node.op == "Reshape":
-        return [b.reshape(first(x), _placed(y.shape, 1))]
+        return [b.reshape(twin(x), place(y.shape, 1))]
     if node.op == "Expand":
-        return [b.expand(first(x), _placed(y.shape, 1))]
+        return [b.expand(twin(x), place(y.shape, 1))]
     if node.op in _REDUCTIONS:
-        axes = [_axis(axis, x.rank) for axis in reduced_axes(node)]
-        return [b.reduce(node.op.removeprefix("Reduce"), first(x), axes, keepdims=True)]
+        axes = [order.index(axis % x.rank) for axis in reduced_axes(node)]
+        return [b.reduce(node.op.removeprefix("Reduce"), twin(x), axes, keepdims=True)]
     if node.op in ("Pad", "Tile"):
         assert rest[0].known is not None
         rows = rest[0].known.reshape(-1, x.rank).tolist()
-        placed = [size for row in rows for size in _placed(row, int(node.op == "Tile"))]
-        turned: list[Value | None] = [first(x), b.dims(placed), *rest[1:]]
+        placed = [size for row in rows for size in place(row, int(node.op == "Tile"))]
+        turned: list[Value | None] = [twin(x), b.dims(placed), *rest[1:]]
     elif node.op == "Slice":
         assert rest[2].constant is not None
-        turned = [first(x), *rest[:2], b.dims([_axis(axis, x.rank) for axis in rest[2].constant.tolist()]), rest[3]]
+        turned = [
+            twin(x),
+            *rest[:2],
+            b.dims([order.index(axis % x.rank) for axis in rest[2].constant.tolist()]),
+            rest[3],
+        ]
     elif node.op in ("Concat", "Split"):
-        attrs["axis"] = _axis(attrs.get("axis", 0), x.rank)
-        turned = [*map(first, inputs)] if node.op == "Concat" else [first(x), *rest]
+        attrs["axis"] = order.index(attrs.get("axis", 0) % x.rank)
+        turned = [*map(twin, inputs)] if node.op == "Concat" else [twin(x), *rest]
     else:
-        turned = [first(_with_rank(b, v, y.rank)) if v and v.rank else v for v in node.inputs]
-    return b.ops(node.op, *turned, outputs=[(_placed(value.shape, 1), value.dtype) for value in node.outputs], **attrs)
+        turned = [twin(_with_rank(b, v, y.rank)) if v and v.rank else v for v in node.inputs]
+    return b.ops(node.op, *turned, outputs=[(place(value.shape, 1), value.dtype) for value in node.outputs], **attrs)
 
 
 def _with_rank(b: Builder, x: Value, rank: int) -> Value:

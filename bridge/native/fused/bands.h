@@ -56,9 +56,11 @@ struct Band {
 
 class Bands {
  public:
-  Bands(const float* source, int64_t batch, int64_t channels, const Sweep& down, const Sweep& across)
+  // A band has room for at least `fewest` pixels of the output.
+  Bands(const float* source, int64_t batch, int64_t channels, const Sweep& down, const Sweep& across,
+        int64_t fewest = 96)
       : source_(source), batch_(batch), channels_(channels), down_(down), across_(across) {
-    const int64_t pixels = std::clamp<int64_t>(kBandFloats / (channels * down.step * across.step), 96, 768);
+    const int64_t pixels = std::clamp<int64_t>(kBandFloats / (channels * down.step * across.step), fewest, 768);
     rows_ = CeilDiv(down.count, CeilDiv(down.count * across.count, pixels));
     per_image_ = CeilDiv(down.count, rows_);
     images_ = std::clamp<int64_t>(pixels / (down.count * across.count), 1, batch);

@@ -78,8 +78,7 @@ class Chain : public Kernel {
     step.result = numbers.NextBelow(kMaxRegisters);
     for (int& operand : step.operands) operand = numbers.NextBelow(kMaxRegisters);
     if (step.code == kConstant) {
-      const int64_t bits = numbers.Next();
-      std::memcpy(&step.constant, &bits, sizeof bits);
+      step.constant = numbers.NextReal();
       step.port = -1;
       return step;
     }

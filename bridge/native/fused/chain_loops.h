@@ -171,35 +171,10 @@ class ChainTask {
         ahead += kStretch * sizeof(T);
       }
       TFBRIDGE_UNROLLED for (int i = 0; i < kStretch; i += kWidth) {
-        Store(to + i, Apply<kCode>(Load<V>(x + i), Load<V>(y + i), Load<V>(z + i)));
+        Store(to + i, Apply<kCode, T>(Load<V>(x + i), Load<V>(y + i), Load<V>(z + i)));
       }
     }
-    for (int i = 0; i < end - to; i += kWidth) Store(to + i, Apply<kCode>(Load<V>(x + i), Load<V>(y + i), Load<V>(z + i)));
-  }
-
-  template <Code kCode>
-  static TFBRIDGE_INLINE V Apply(V x, V y, V z) {
-    const V one = Splat<T>(1), zero = {};
-    if constexpr (kCode == kCopy) return x;
-    if constexpr (kCode == kNeg) return -x;
-    if constexpr (kCode == kAbs) return Math<T>::Abs(x);
-    if constexpr (kCode == kSqrt) return SquareRoot(x);
-    if constexpr (kCode == kRound) return Math<T>::Round(x);
-    if constexpr (kCode == kExp) return Math<T>::Exp(x);
-    if constexpr (kCode == kLog) return Math<T>::Log(x);
-    if constexpr (kCode == kTanh) return Math<T>::Tanh(x);
-    if constexpr (kCode == kAdd) return x + y;
-    if constexpr (kCode == kSub) return x - y;
-    if constexpr (kCode == kMul) return x * y;
-    if constexpr (kCode == kDiv) return x / y;
-    if constexpr (kCode == kMax) return Greater(x, y);
-    if constexpr (kCode == kMin) return Lesser(x, y);
-    if constexpr (kCode == kAtLeast) return y > x ? y : x;  // These two pass on only a NaN in x.
-    if constexpr (kCode == kAtMost) return y < x ? y : x;
-    if constexpr (kCode == kEqual) return x == y ? one : zero;
-    if constexpr (kCode == kLess) return x < y ? one : zero;
-    if constexpr (kCode == kLessOrEqual) return x <= y ? one : zero;
-    if constexpr (kCode == kWhere) return x != zero ? y : z;
+    for (int i = 0; i < end - to; i += kWidth) Store(to + i, Apply<kCode, T>(Load<V>(x + i), Load<V>(y + i), Load<V>(z + i)));
   }
 
   TFBRIDGE_INLINE void Compute(const Step& step) {
@@ -211,8 +186,7 @@ class ChainTask {
     }
     switch (step.code) {
 #define X(code) case code: Map<code>(step, to); break;
-      X(kCopy) X(kNeg) X(kAbs) X(kSqrt) X(kRound) X(kExp) X(kLog) X(kTanh) X(kAdd) X(kSub) X(kMul) X(kDiv)
-      X(kMax) X(kMin) X(kAtLeast) X(kAtMost) X(kEqual) X(kLess) X(kLessOrEqual) X(kWhere)
+      TFBRIDGE_ELEMENTWISE(X)
 #undef X
       default: break;
     }

@@ -24,7 +24,7 @@ struct Panels {
   void Pack(int64_t panel, const float* from, int64_t rows, int64_t row_stride, int64_t column_stride,
             float* to) const {
     ChosenInstructions().pack(from + panel * width * column_stride, rows, Columns(panel), row_stride, column_stride,
-                              to);
+                              to, Stride(panel));
   }
 };
 
@@ -65,7 +65,7 @@ void RunUnpacked(const Call& call, const Pass& pass, const std::vector<float>& f
     const Scratch scratch(bands.scratch_size());
     multiply({bands.Read(band, scratch.get()), filter.data(), pass.bias, pass.Result(band), windows.data(),
               places.data(), taps.data(), bands.pixels(band), pass.outputs(), static_cast<int64_t>(taps.size()),
-              pass.inputs()});
+              pass.inputs(), 1, pass.outputs()});
   });
 }
 
@@ -119,7 +119,7 @@ void Run(const Call& call, const Pass& pass) {
                                        done ? nullptr : pass.bias + panel * panels.width,
                                        pass.Result(band) + panel * panels.width, windows.data(), places.data(),
                                        segments.data() + done, bands.pixels(band), panels.Columns(panel),
-                                       std::min(at_once, total - done), run, 1});
+                                       std::min(at_once, total - done), run, 1, panels.Stride(panel)});
       }
     }
   });
@@ -204,6 +204,7 @@ struct FilterGradient : WindowKernel {
                   w.filters,
                   pixels};
         if (w.depthwise) {
+          p.b_stride = w.filters;
           ChosenInstructions().multiply_channels(p);
           continue;
         }
@@ -211,7 +212,7 @@ struct FilterGradient : WindowKernel {
         for (int64_t panel = 0; panel < panels.count; ++panel, p.c += panels.width) {
           if (w.filters != panels.width)
             panels.Pack(panel, right, pixels, w.filters, 1, packed.get()), p.b = packed.get();
-          p.columns = panels.Columns(panel);
+          p.columns = panels.Columns(panel), p.b_stride = panels.Stride(panel);
           ChosenInstructions().multiply(p);
         }
       }

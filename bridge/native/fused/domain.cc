@@ -59,10 +59,13 @@ struct Op {
 
 const Op kOps[] = {
     {"Chain", NewChain},
+    {"Tiny", NewTiny},
     {"AddRows", NewAddRows},
     {"DirectConv", NewConv},
     {"DirectConvInputGradient", NewInputGradient},
     {"DirectConvFilterGradient", NewFilterGradient},
+    {"Layer", NewLayer},
+    {"DepthwiseLayer", NewDepthwiseLayer},
     {"DirectMaxPool", NewMaxPool},
     {"DirectMaxPoolGradient", NewMaxPoolGradient},
 };

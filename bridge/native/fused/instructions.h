@@ -6,22 +6,28 @@
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include "chain.h"
+#include "tiny.h"
 #include "windows.h"
 
 namespace fused {
 
 struct Instructions {
   const char* name;
-  int64_t lanes, panel;  // The floats in a vector, and the most columns that `multiply` takes.
+  int64_t lanes, panel;  // The floats in a vector, and the columns that `multiply` keeps in registers.
   void (*float_chain)(const ChainRun& run, int64_t task);
   void (*double_chain)(const ChainRun& run, int64_t task);
+  void (*float_tiny)(const std::vector<TinyStep>& steps, float* cells);
+  void (*double_tiny)(const std::vector<TinyStep>& steps, double* cells);
   void (*multiply)(const Product&);
   void (*multiply_narrow)(const Product&);
   void (*multiply_channels)(const Product&);
   void (*pool_maxima)(Pooling);
-  void (*pack)(const float* from, int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride, float* to);
+  void (*pack)(const float* from, int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride, float* to,
+               int64_t to_stride);
+  void (*scale)(const float* from, const float* factors, int64_t rows, int64_t columns, float* to);
   void (*add)(const float* from, int64_t count, float* to);
 };
 

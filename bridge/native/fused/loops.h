@@ -1,8 +1,14 @@
 // All the inner loops. The file that includes this has defined kVectorBytes, kVectorRegisters and SquareRoot.
 #include "vectors.h"
 // These need the one above.
+#include "activation_loops.h"
+#include "step_loops.h"
+// And these need those.
 #include "chain_loops.h"
+#include "tiny_loops.h"
 #include "window_loops.h"
+// And this needs the last.
+#include "pooling_loops.h"
 
 constexpr Instructions Named(const char* name) {
   return {name,
@@ -10,10 +16,13 @@ constexpr Instructions Named(const char* name) {
           kPanelVectors * kFloats,
           ChainTask<float>::Run,
           ChainTask<double>::Run,
-          Multiply<>,
+          RunTiny<float>,
+          RunTiny<double>,
+          Multiply,
           MultiplyNarrow,
           MultiplyChannels,
           PoolMaxima,
           Pack,
+          Scale,
           Add};
 }

@@ -54,6 +54,12 @@ class Numbers {
     Require(item >= 0 && item < limit, "an attribute is out of range");
     return item;
   }
+  double NextReal() {
+    const int64_t bits = Next();
+    double real;
+    std::memcpy(&real, &bits, sizeof bits);
+    return real;
+  }
 
  private:
   std::vector<int64_t> items_;
@@ -145,6 +151,7 @@ struct Kernel {
 };
 
 using KernelMaker = std::unique_ptr<Kernel>(const OrtKernelInfo*);
-KernelMaker NewChain, NewConv, NewInputGradient, NewFilterGradient, NewMaxPool, NewMaxPoolGradient, NewAddRows;
+KernelMaker NewChain, NewConv, NewInputGradient, NewFilterGradient, NewMaxPool, NewMaxPoolGradient, NewAddRows,
+    NewLayer, NewDepthwiseLayer, NewTiny;
 
 }  // namespace fused

@@ -30,6 +30,17 @@ TFBRIDGE_INLINE Vector<T> Splat(T value) {
   return value - Vector<T>{};
 }
 
+// These two give `y` if either operand is NaN. Each set of instructions may have its own, which takes one step.
+template <typename V>
+TFBRIDGE_INLINE V FirstIfGreater(V x, V y) {
+  return x > y ? x : y;
+}
+
+template <typename V>
+TFBRIDGE_INLINE V FirstIfLess(V x, V y) {
+  return x < y ? x : y;
+}
+
 // These two give NaN if either operand is NaN.
 template <typename V>
 TFBRIDGE_INLINE V Greater(V x, V y) {
@@ -96,6 +107,23 @@ struct Math {
     const V doublings = Doublings(bounded), half = (doublings * T(0.5) + kShifter) - kShifter;
     const V result = (Growth(bounded, doublings) + 1) * PowerOfTwo(half) * PowerOfTwo(doublings - half);
     return x < lowest ? V{} : result;
+  }
+
+  // x / (1 + exp(-x)), in float32. The sum hides an exponential that is small, and one that overflows gives 0.
+  // Each step waits for the one before, so several vectors take them side by side.
+  template <int kCount>
+  static TFBRIDGE_INLINE void Silu(V (&x)[kCount]) {
+    V rest[kCount], power[kCount], series[kCount];
+    TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) {
+      const V bounded = FirstIfLess(FirstIfGreater(x[i], Splat<T>(-89)), Splat<T>(80));
+      const V shifted = bounded * T(-1.4426950408889634) + (kShifter + kBias), doublings = shifted - (kShifter + kBias);
+      rest[i] = (doublings * -kLn2Head - bounded) - doublings * kLn2Tail;
+      power[i] = (V)((Bits)shifted << kFraction), series[i] = Splat<T>(1 / Factorial(6));
+    }
+    TFBRIDGE_UNROLLED for (const T factor : {T(1) / 120, T(1) / 24, T(1) / 6, T(0.5), T(1), T(1)}) {
+      TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) series[i] = series[i] * rest[i] + factor;
+    }
+    TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) x[i] /= series[i] * power[i] + 1;
   }
 
   static TFBRIDGE_INLINE V Tanh(V x) {

@@ -57,14 +57,24 @@ class WindowKernel : public Kernel {
   std::array<int64_t, sizeof(Window) / sizeof(int64_t)> sizes_;
 };
 
+// What a layer does to each finished sum: it bounds it, and then applies the curve. A NaN passes both.
+struct Activation {
+  enum Curve { kNone, kSilu, kHardSwish, kCurves };  // Keep these in step with translators/fusion/layers.py.
+  Curve curve;
+  float low, high;
+};
+
 // A matrix product whose left operand is read in place, through tables of offsets:
 //   c[c_rows[i] + j] = start[j] + sum over s and k of a[a_rows[i] + segments[s] + k * a_step] * b[s * run + k][j]
-// The rows of `b` are padded to whole vectors, and hold at most one panel of columns.
+// The rows of `b` are `b_stride` apart, and are padded to whole vectors.
 struct Product {
   const float *a, *b, *start;  // With no `start`, it adds to what `c` holds.
   float* c;
   const int64_t *a_rows, *c_rows, *segments;
-  int64_t rows, columns, segment_count, run, a_step;
+  int64_t rows, columns, segment_count, run, a_step, b_stride;
+  const float* added = nullptr;  // One more term, which lies as `c` does.
+  const Activation* activation = nullptr;
+  const float* next_b = nullptr;  // As much as `b` holds is fetched from here meanwhile.
 };
 
 // `gradient` is null for the pooling itself. The pointers are to one image.

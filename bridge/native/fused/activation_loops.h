@@ -1,0 +1,58 @@
+// The activations that follow a layer's product.
+
+using Floats = Vector<float>;
+constexpr int kFloats = kLanes<float>;
+
+__attribute__((noinline)) Floats LoadFew(const float* from, int64_t count) {
+  Floats x = {};
+  std::memcpy(&x, from, count * sizeof(float));
+  return x;
+}
+
+__attribute__((noinline)) void StoreFew(float* to, Floats x, int64_t count) { std::memcpy(to, &x, count * sizeof(float)); }
+
+template <typename X>
+TFBRIDGE_INLINE X Bounded(X x, float low, float high) {
+  return FirstIfLess(high - X{}, FirstIfGreater(low - X{}, x));
+}
+
+template <Activation::Curve kCurve, int kCount>
+TFBRIDGE_INLINE void Bend(Floats (&x)[kCount]) {
+  if constexpr (kCurve == Activation::kSilu) return Math<float>::Silu(x);
+  TFBRIDGE_UNROLLED for (Floats& each : x) each *= Bounded(each + 3, 0, 6) * (1.f / 6);
+}
+
+template <Activation::Curve kCurve>
+void ApplyCurve(float* c, const int64_t* places, int64_t count, int64_t columns) {
+  constexpr int kRows = kVectorRegisters / 8;
+  for (int64_t first = 0; first < count; first += kRows) {
+    float* rows[kRows];  // Rows past the last one repeat it.
+    Floats x[kRows], last[kRows] = {};
+    TFBRIDGE_UNROLLED for (int i = 0; i < kRows; ++i) {
+      rows[i] = c + places[std::min(first + i, count - 1)];
+      // The last vector may overlap the one before it, so it is read first.
+      last[i] = columns >= kFloats ? Load<Floats>(rows[i] + columns - kFloats) : LoadFew(rows[i], columns);
+    }
+    for (int64_t column = 0; column + kFloats < columns; column += kFloats) {
+      TFBRIDGE_UNROLLED for (int i = 0; i < kRows; ++i) x[i] = Load<Floats>(rows[i] + column);
+      Bend<kCurve>(x);
+      TFBRIDGE_UNROLLED for (int i = 0; i < kRows; ++i) Store(rows[i] + column, x[i]);
+    }
+    Bend<kCurve>(last);
+    TFBRIDGE_UNROLLED for (int i = 0; i < kRows; ++i) {
+      if (columns >= kFloats) Store(rows[i] + columns - kFloats, last[i]);
+      else StoreFew(rows[i], last[i], columns);
+    }
+  }
+}
+
+// Applies the curve to rows that were just written, and so are in the first-level cache.
+TFBRIDGE_INLINE void ApplyCurve(const Product& p, int64_t first, int64_t count) {
+  const auto curve = p.activation ? p.activation->curve : Activation::kNone;
+  if (curve == Activation::kSilu) ApplyCurve<Activation::kSilu>(p.c, p.c_rows + first, count, p.columns);
+  if (curve == Activation::kHardSwish) ApplyCurve<Activation::kHardSwish>(p.c, p.c_rows + first, count, p.columns);
+}
+
+TFBRIDGE_INLINE Activation ActivationOf(const Product& p) {
+  return p.activation ? *p.activation : Activation{Activation::kNone, -Math<float>::kInfinity, Math<float>::kInfinity};
+}
