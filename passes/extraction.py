@@ -27,6 +27,7 @@ class Extraction:
         self._positions: dict[Port, int] = {}
         self._writes: dict[Port, list[str]] = {}  # For each variable, assignments since its value was last worked out.
         self._current: dict[Port, str] = {}
+        self._reads: dict[tuple[str, ...], Port] = {}  # Those among the inputs, by what they take and wait for.
         for member in members:
             self._add(index.nodes[member])
 
@@ -68,9 +69,25 @@ class Extraction:
         if port[0] in self._index.embedded:
             self._copy(self._index.nodes[port[0]], [])
         elif port[0] not in self._inside:
+            port = self._first_like(port)
             self.inputs[port] = dtype
             return input_name(self._positions.setdefault(port, len(self._positions)))
         return nodes.port_name(*port)
+
+    def _first_like(self, port: Port) -> Port:
+        """Reads of a variable that wait for the same nodes may as well be one, so what follows from them is shared."""
+        node = self._index.nodes.get(port[0])
+        if node is None or node.op != "ReadVariableOp" or node.name in self._index.feedable:
+            return port
+        return self._reads.setdefault(tuple(node.input), port)
+
+    def _read_before(self, write: str) -> Port:
+        """The value that an increment starts from. A read that the cluster has serves, if no write can lie between."""
+        read = self._reads.get((self._index.nodes[write].input[0],))
+        if read and self._variables.after_writes.isdisjoint([read[0], *self._index.dependencies.pred[write]]):
+            return read
+        self.early_reads[f"{write}/tfbridge_before"] = write
+        return f"{write}/tfbridge_before", 0
 
     def _value_of(self, handle: Port) -> str:
         """The variable's value after the assignments so far."""
@@ -80,8 +97,7 @@ class Extraction:
             value = self._operand(self._index.inputs[write][1], dtype)
             if node.op != "AssignVariableOp":
                 if handle not in self._current:
-                    self.early_reads[f"{write}/tfbridge_before"] = write
-                    self._current[handle] = self._operand((f"{write}/tfbridge_before", 0), dtype)
+                    self._current[handle] = self._operand(self._read_before(write), dtype)
                 op = "AddV2" if node.op == "AssignAddVariableOp" else "Sub"
                 value = self._emit(f"{write}/tfbridge_after", op, [self._current[handle], value], T=dtype)
             self._current[handle] = value

@@ -1,8 +1,6 @@
 """A loop or a branch that has become one node takes its variables by value, from reads ahead of it."""
 
-import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 
 import tensorflow as tf
 
@@ -10,18 +8,13 @@ from ..translators import nodes
 from ..translators.nodes import AttrValue, GraphDef, NodeDef, Port
 from .context import Context
 from .graph import SHARE_BUFFER, Index, edited, plain_op
-from .variables import Variables
+from .variables import Variables, may_write
 
 RESOURCE = tf.resource.as_datatype_enum
 
 #: The ops on a variable that `by_value` can do without it.
 READS = frozenset(["ReadVariableOp", "VariableShape", SHARE_BUFFER])
 
-#: Ops that count as stateful, but change no variable that a loop reads.
-_HARMLESS = re.compile(
-    r"_Arg|VarHandleOp|Variable(V2|Shape)|ReadVariableOp|DisableCopyOnRead|ResourceGather(Nd)?|Random.*|Assert"
-    r"|CheckNumerics.*|IteratorGetNext.*"
-)
 _ROUTING = frozenset(["Enter", "Exit", "Merge", "Switch", "_SwitchN"])
 
 
@@ -55,7 +48,7 @@ def shapes_from_values(graph: GraphDef, context: Context) -> GraphDef:
 
 class Reads:
     def __init__(self, index: Index) -> None:
-        self._index = index
+        self._index, self._variables = index, Variables(index)
 
     def ahead_of(self, node: NodeDef, handles: Mapping[Port, int], sources: Iterable[str]) -> dict[Port, NodeDef]:
         """A read of each variable that comes after every write that the node's `sources` come after."""
@@ -78,29 +71,13 @@ class Reads:
         """Waiting for no more than these lets a read run ahead of the cluster, and not in the middle of it."""
         index, found, seen, pending = self._index, [], set(), list(sources)
         for name in pending:
-            if name in seen or name not in self.after_writes:
+            if name in seen or name not in self._variables.after_writes:
                 continue
             seen.add(name)
             near = (name, *index.sources(name))
             routed = any(plain_op(index.nodes[each]) in _ROUTING for each in near)
-            if routed or _may_write(index.nodes[name].op) or name in index.feedable:
+            if routed or may_write(index.nodes[name].op) or name in index.feedable:
                 found.append(name)
             else:
                 pending += index.sources(name)
         return found
-
-    @cached_property
-    def after_writes(self) -> set[str]:
-        """The nodes that may write to a variable, and all that follow one."""
-        found = {name for name, node in self._index.nodes.items() if _may_write(node.op)}
-        pending = list(found)
-        while pending:
-            fresh = set(self._index.users[pending.pop()]) - found
-            found |= fresh
-            pending += fresh
-        return found
-
-
-def _may_write(op: str) -> bool:
-    definition = nodes.op_def(op)
-    return definition is None or (definition.is_stateful and not _HARMLESS.fullmatch(op))

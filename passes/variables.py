@@ -1,7 +1,9 @@
 """How a graph uses its resource variables."""
 
+import re
 from functools import cached_property
 
+from ..translators import nodes
 from ..translators.nodes import Port
 from .graph import ASSIGNMENTS, SHARE_BUFFER, Index
 
@@ -9,6 +11,17 @@ from .graph import ASSIGNMENTS, SHARE_BUFFER, Index
 _CARRIERS = frozenset(["Identity", "Enter", "Switch", "_SwitchN"])
 _DENSE_READS = frozenset(["ReadVariableOp", "VariableShape", "VarIsInitializedOp", SHARE_BUFFER])
 _LOOKUPS = frozenset(["GatherV2", "Shape", "ShapeN", "Size", "Rank"])
+
+#: Ops that count as stateful, but change no variable.
+_HARMLESS = re.compile(
+    r"_Arg|VarHandleOp|Variable(V2|Shape)|ReadVariableOp|DisableCopyOnRead|ResourceGather(Nd)?|Random.*|Assert"
+    r"|CheckNumerics.*|IteratorGetNext.*"
+)
+
+
+def may_write(op: str) -> bool:
+    definition = nodes.op_def(op)
+    return definition is None or (definition.is_stateful and not _HARMLESS.fullmatch(op))
 
 
 class Variables:
@@ -58,6 +71,17 @@ class Variables:
             return False
         # An increment needs the old value. Two handles may be one variable, so no other may have been assigned before.
         return index.nodes[write].op == "AssignVariableOp" or self._assigned_before[write] == {handle}
+
+    @cached_property
+    def after_writes(self) -> set[str]:
+        """The nodes that may write to a variable, and all that follow one."""
+        found = {name for name, node in self._index.nodes.items() if may_write(node.op)}
+        pending = list(found)
+        while pending:
+            fresh = set(self._index.users[pending.pop()]) - found
+            found |= fresh
+            pending += fresh
+        return found
 
     @cached_property
     def _assigned_before(self) -> dict[str, frozenset[Port]]:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.eager import cancellation, context
+from tensorflow.python.eager.polymorphic_function import tracing_compilation
 from tensorflow.python.framework import op_callbacks
 
 import tfbridge
@@ -314,6 +315,34 @@ def test_side_effects_happen_once_and_a_loser_gets_a_rematch(monkeypatch):
         seconds[True] = 5e-4
         calls += until("clustered")
     np.testing.assert_array_equal(total, calls)
+
+
+@pytest.mark.parametrize("bridged_wins", [True, False])
+def test_a_step_with_side_effects_skips_the_search_for_its_trace(monkeypatch, bridged_wins):
+    decide_cluster_races(monkeypatch), decide_call_races(monkeypatch, 1e-3, 4e-3 if bridged_wins else 9e-4)
+    total, searches, search = tf.Variable(tf.zeros([2, 24])), [], tracing_compilation.trace_function
+    monkeypatch.setattr(tracing_compilation, "trace_function", lambda *a, **k: searches.append(1) or search(*a, **k))
+
+    def step(x, rate):
+        total.assign_add(tf.sign(tf.exp(x)) * rate)
+
+    with bridged(policy="auto"):
+        f, calls = tf.function(step), 1
+        f(X, 1.0)
+        while activity().speedup is None and calls < 2000:
+            tfbridge.warm_up(f, X, 1.0)
+            calls += 1
+        assert activity().path == ("clustered" if bridged_wins else "untouched")
+        searches.clear(), tfbridge.reset_stats()
+        assert [f(X, 1.0) for _ in range(5)] == [None] * 5
+        assert not searches and tfbridge.stats().backend_runs == 5 * bridged_wins
+        f(X, 2.0)  # Another trace.
+        assert searches
+        traced = weakref.ref(f)
+        del f
+        gc.collect()
+        assert traced() is None
+    np.testing.assert_array_equal(total, calls + 7)
 
 
 def test_a_large_tied_table_is_not_copied_for_a_race(monkeypatch):

@@ -132,6 +132,24 @@ def test_an_assignment_does_not_split_its_cluster():
         assert (tfbridge.stats().clusters, tfbridge.stats().assignments) == (1, 1)
 
 
+@pytest.mark.parametrize("scattered_between", [False, True])
+def test_reads_of_a_variable_are_one_input_unless_a_write_lies_between(scattered_between):
+    def step(mean, x):
+        change = (x - mean) * tf.exp(mean)
+        if scattered_between:
+            mean.scatter_nd_update([[0]], [7.0])
+        mean.assign_add(change)
+        return mean * 2
+
+    x, plain, mean = floats(3), tf.Variable(floats(3, seed=1)), tf.Variable(floats(3, seed=1))
+    expected = step(plain, x)
+    with bridged():
+        assert_close([function(step)(mean, x), mean], [expected, plain])
+        assert_offloaded(share=0.7 if scattered_between else 1)
+        reads = [each for cluster in clusters() for each in cluster.inputs if each.kind == "variable"]
+        assert len(reads) == 1 + scattered_between
+
+
 def test_a_chain_of_assignments():
     def run():
         v, u = tf.Variable(floats(3)), tf.Variable(floats(3, seed=1))

@@ -58,13 +58,10 @@ class CallRace:
         needed = (_FEWEST_ROUNDS if clear else _MOST_ROUNDS) // (3 if self._long else 1)
         return self.bridged and len(gains) >= needed
 
-    def result(self, bridged_saves: float) -> tuple[float, float, bool]:
-        """The seconds of a bridged and of an untouched call, and whether the first wins.
-
-        `bridged_saves` is time that the bridged path saves outside of what was timed.
-        """
+    def result(self) -> tuple[float, float, bool]:
+        """The seconds of a bridged and of an untouched call, and whether the first wins."""
         untouched = statistics.median(self._times[False])
-        bridged, untouched = untouched / statistics.median(self._gains()), untouched + bridged_saves
+        bridged = untouched / statistics.median(self._gains())
         return bridged, untouched, untouched > _MARGIN * bridged
 
     def _gains(self) -> list[float]:

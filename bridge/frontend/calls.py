@@ -71,9 +71,9 @@ def _with_shortcuts(call: Callable[..., Any]) -> Callable[..., Any]:
         known = _shortcuts.get(function)
         if known and are_wrapped() and eager.is_ordinary() and (result := known.call(function, args, kwargs)):
             return result[0]
-        direct_calls = eager.direct_calls
+        chosen_calls = eager.chosen_calls
         result = call(function, *args, **kwargs)
-        if eager.direct_calls != direct_calls and eager.is_ordinary():
+        if eager.chosen_calls != chosen_calls and eager.is_ordinary():
             with background.contained():
                 _shortcuts.setdefault(function, Shortcuts()).learn(function, call, args, kwargs)
         return result

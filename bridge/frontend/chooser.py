@@ -26,7 +26,7 @@ class Chooser:
         self._paths, self._record = paths, record
         self.bridged = True  # Until a race says otherwise.
         self.race: CallRace | None = None
-        self.shortcut_saves = 0.0  # Seconds of TensorFlow's Python code that a direct call can skip as well.
+        self.shortcut_saves = 0.0  # Seconds of TensorFlow's Python code that a shortcut skips, on any path.
         self._lock = threading.Lock()
         self._races = 0
         self._review_at = self._race_at = self._race_after_change_at = math.inf
@@ -102,10 +102,11 @@ class Chooser:
 
     def _finish(self, race: CallRace) -> None:
         paths, record = self._paths, self._record
-        bridged, untouched, wins = race.result(self.shortcut_saves if paths.plan else 0.0)
+        bridged, untouched, wins = race.result()
         # With every cluster in TensorFlow, the clustered path can only seem to win.
         self.bridged = wins and bool(paths.plan or any(cluster.engine != "tensorflow" for cluster in paths.clusters))
-        record.note_race(untouched, untouched / bridged, self.bridged)
+        plain = untouched + self.shortcut_saves * self.bridged
+        record.note_race(plain, plain / bridged, self.bridged)
         record.path = UNTOUCHED if not self.bridged else DIRECT if paths.plan else CLUSTERED
         self._usual_seconds, self._last_review = bridged if self.bridged else untouched, (record.calls, record.seconds)
         cost = race.cost * 2 ** min(self._races, 6)

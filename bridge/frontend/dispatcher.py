@@ -34,10 +34,6 @@ class Dispatcher:
         )
         self._stepping = threading.Lock()
 
-    @property
-    def is_direct(self) -> bool:
-        return self._paths.plan is not None and self.chooser.bridged
-
     def call(self, function: Any, inputs: Sequence[Any]) -> Any:
         """Any eager call, whether the bridge is on or off."""
         paths, chooser, settings = self._paths, self.chooser, plugin.current()
@@ -56,6 +52,7 @@ class Dispatcher:
         race = chooser.race
         call = paths.timed(function, inputs, race.bridged if race else chooser.bridged, private.no_tape())
         chooser.count(call.seconds)
+        eager.chosen_calls += 1
         if race or warm_up:
             chooser.after_call(function, inputs, call, bool(warm_up))
         return call.outputs

@@ -3,8 +3,8 @@
 from .. import private
 from ..native import library
 
-#: Rises with each call that a plan answers, so that a wrapper can tell whether the call within it was one.
-direct_calls = 0
+#: Rises with each call whose path a dispatcher chose, so that a wrapper can tell whether the call within it was one.
+chosen_calls = 0
 
 
 def is_unscoped() -> bool:

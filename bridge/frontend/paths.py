@@ -22,7 +22,7 @@ from ..records import ClusterRecord
 from ..runtime import background
 from ..translators import Unsupported, nodes
 from ..translators.nodes import GraphDef
-from . import direct, eager, plugin
+from . import direct, plugin
 from .functions import Traits
 from .pipeline import Caller
 
@@ -88,12 +88,10 @@ class Paths:
         chores, plan = library.chore_nanoseconds(), self.plan
         before, crowded, start = chores.value, background.is_busy(), perf_counter()
         outputs = plan(list(inputs)) if plan and bridged and may_go_direct else None
-        if type(outputs) is list:
-            eager.direct_calls += 1
-        elif bridged and (outputs is None or outputs[0] == tf.errors.INTERNAL):  # That is how `strict` raises.
-            outputs = self.usual(function, inputs)
-        else:  # After an error too, which TensorFlow then raises in its own words.
-            outputs = self.untouched(function, inputs)
+        if type(outputs) is not list:
+            # After an error TensorFlow raises it in its own words, but an internal one is how `strict` raises.
+            is_ours = bridged and (outputs is None or outputs[0] == tf.errors.INTERNAL)
+            outputs = self.usual(function, inputs) if is_ours else self.untouched(function, inputs)
         seconds = perf_counter() - start
         return Timed(outputs, bridged, seconds, (chores.value - before) / 1e9 > _NEGLIGIBLE * seconds, crowded)
 

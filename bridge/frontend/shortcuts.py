@@ -1,10 +1,11 @@
-"""Skips TensorFlow's Python code too, for a call like one that has been direct before.
+"""Skips TensorFlow's Python code too, for a call like an earlier one, whichever path then answers it.
 
 To find the trace for some arguments and to flatten them takes TensorFlow far longer than a small model takes to run. A
 shortcut remembers what it found, by the arguments' structure, dtypes and shapes.
 """
 
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from time import perf_counter
@@ -36,6 +37,7 @@ class _Unrecognised(Exception):
 
 @dataclass(frozen=True)
 class _Shortcut:
+    traced: weakref.ref[Any]  # It leads back to the function, which would then never go.
     dispatcher: Dispatcher
     order: list[int]  # The leaves that are the function's first inputs.
     captured: list[Any]  # The rest of its inputs.
@@ -56,11 +58,17 @@ class Shortcuts:
         shortcut = self._known.get(signature(args, kwargs, leaves))
         if shortcut is None or shortcut.traces != private.trace_count(function):
             return None
-        outputs = shortcut.dispatcher.call_directly([leaves[at] for at in shortcut.order] + shortcut.captured)
-        return None if outputs is None else (shortcut.pack(outputs),)
+        inputs = [leaves[at] for at in shortcut.order]
+        outputs = shortcut.dispatcher.call_directly(inputs + shortcut.captured)
+        if outputs is None:
+            if (traced := shortcut.traced()) is None:
+                return None
+            tensors = [tf.convert_to_tensor(each) if type(each) is np.ndarray else each for each in inputs]
+            outputs = shortcut.dispatcher.call(traced, tensors + shortcut.captured)
+        return (shortcut.pack(outputs),)
 
     def learn(self, function: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """After a direct call with these arguments. `call` is TensorFlow's way to call the function."""
+        """After a call with these arguments. `call` is TensorFlow's way to call the function."""
         leaves: list[Any] = []
         key, traces = signature(args, kwargs, leaves), private.trace_count(function)
         known = self._known.get(key, ...)
@@ -121,6 +129,8 @@ def _rehearse(
     function: Any, call: Callable[..., Any], args: Any, kwargs: Any, leaves: list[Any], traces: int
 ) -> _Shortcut | None:
     """Lets TensorFlow flatten distinct tensors, and stops it before anything runs."""
+    if any(leaf.dtype in (tf.resource, tf.variant) for leaf in leaves if type(leaf) is private.EagerTensor):
+        return None  # What such a tensor holds decides the trace too.
     tensors = [plans.host_tensor(leaf) if isinstance(leaf, np.ndarray) else tf.identity(leaf) for leaf in leaves]
     args, kwargs = replaced((args, kwargs), iter(tensors))
     rehearsing.add(threading.get_ident())
@@ -139,4 +149,6 @@ def _rehearse(
     chooser = dispatcher.chooser
     chooser.shortcut_saves = min(chooser.shortcut_saves or seconds, seconds)
     order = [places[id(each)] for each in inputs[:count]]
-    return _Shortcut(dispatcher, order, list(inputs[count:]), private.output_packer(traced), traces)
+    return _Shortcut(
+        weakref.ref(traced), dispatcher, order, list(inputs[count:]), private.output_packer(traced), traces
+    )

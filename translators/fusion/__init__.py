@@ -6,6 +6,7 @@ from ..rewrites import REWRITES, Graph, finish_for_cpu, restore_tails
 from .chains import fuse_chains
 from .networks import fuse_layers
 from .preparing import broadcast_late, recompute_cheap_steps, sum_at_once
+from .products import transpose_small_operands
 from .rows import add_rows
 from .tiny import fuse_tiny_tensors
 from .windows import keep_channels_last
@@ -21,6 +22,7 @@ def with_own_ops(rewrites: Sequence[Callable[[Graph], None]]) -> list[Callable[[
         *rewrites,
         finish_for_cpu,
         add_rows,
+        transpose_small_operands,
         broadcast_late,
         sum_at_once,
         recompute_cheap_steps,

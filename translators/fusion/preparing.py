@@ -10,7 +10,7 @@ from .formulas import has_formula
 from .links import FLOATS, as_link, find_links, left_to_ort
 from .views import Views, spread_from
 
-_CHEAP = frozenset(["Abs", "Add", "Cast", "Clip", "Greater", "Less", "Max", "Min", "Mul", "Neg", "Relu", "Sub"])
+_CHEAP = frozenset(["Abs", "Add", "Cast", "Clip", "Greater", "Less", "Max", "Min", "Mul", "Neg", "Relu", "Sign", "Sub"])
 _DEEPEST = 3
 _LARGE = 1 << 15  # Smaller tensors stay in the cache.
 
@@ -33,9 +33,9 @@ def broadcast_late(graph: Graph) -> None:
 
 
 def recompute_cheap_steps(graph: Graph) -> None:
-    """Give each reader its own copy of a few cheap steps on a tensor that is in memory anyway, such as `x - mean`.
+    """Give each reader its own copy of a few cheap steps on one large tensor, such as `x - mean`.
 
-    Copies in one chain are merged again, and the others save writing a tensor.
+    Copies in one chain are merged again. The others leave that tensor alone to go through memory.
     """
     if not any(hint(node.outputs[0].size) >= _LARGE for node in graph.nodes if node.op in _CHEAP):
         return
@@ -53,7 +53,7 @@ def recompute_cheap_steps(graph: Graph) -> None:
         sources = {read.base for read in link.reads if hint(read.base.size) >= _LARGE}
         if node.op in _CHEAP and len(sources) == 1 and not is_stored(link.result):
             (x,) = sources
-            if (depth := 1 if is_stored(x) else depths.get(x, _DEEPEST) + 1) <= _DEEPEST:
+            if (depth := depths.get(x, 0) + 1) <= _DEEPEST:
                 depths[link.result] = depth
     cheap = set(depths)
 
