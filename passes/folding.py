@@ -3,6 +3,7 @@
 Every node by which the rest of the graph knows one keeps its name, as an Identity or NoOp behind the new node.
 """
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -26,7 +27,8 @@ from .variables import Variables
 
 _INTEGERS = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
 _LONGEST_SHAPE = 8
-_PRODUCT = re.compile(r"MatMul|Einsum|Conv(?!ert)")
+_PRODUCT, _CONVOLUTION = re.compile("MatMul|Einsum"), re.compile("Conv(?!ert)")
+_LARGE_MATRIX = 512 * 512
 
 _SUFFIXES = {composite.WHILE: "/tfbridge_loop", composite.CASE: "/tfbridge_branch"}
 
@@ -189,12 +191,19 @@ class _Folder:
                 continue
             expect(node.op != "ResourceGather", f"{described} looks rows up in a variable that the graph writes")
             definition = nodes.op_def(node.op)
-            if options.lowers_precision and _PRODUCT.search(node.op):
+            if options.lowers_precision and self._gains_from_lower_precision(node):
                 raise Unsupported(f"{described} gets a lower precision only in a cluster of the body's own")
             expect(definition is not None, f"{described} calls a function")
             pure = not definition.is_stateful or node.op in ("DeepCopy", *nodes.CHECKS)
             expect(pure, f"{described} has state or side effects")
             expect(is_list_op(node) or name not in self._objections, f"{described}: {self._objections.get(name)}")
+
+    def _gains_from_lower_precision(self, node: NodeDef) -> bool:
+        """A small product gains less from that than its loop does from leaving TensorFlow."""
+        if _CONVOLUTION.search(node.op):
+            return True
+        shapes = map(self._context.shape, self._index.inputs[node.name]) if _PRODUCT.search(node.op) else ()
+        return any(shape is None or math.prod(size or 1 for size in shape) >= _LARGE_MATRIX for shape in shapes)
 
     def _require_safe(self, construct: Construct, reading: Reading, parts: list[Subgraph]) -> None:
         index = self._index

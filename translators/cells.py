@@ -51,6 +51,8 @@ class Forms:
                 self.varying.add(value)
                 if value.rank == 2:
                     self._add(value)
+                elif (row := _only_row(value)) in self._affine:
+                    self._affine[value] = self._affine[row]
 
     def cell(self, x: Value, updates: Mapping[Value, Value]) -> Cell:
         """The cell that takes some of the states to their `updates`."""
@@ -144,7 +146,7 @@ class Forms:
     def _map(self, value: Value, width: Dim) -> Affine:
         """Empty unless the value is affine with this many columns, or the same row in every turn."""
         if value in self.varying:
-            return self._affine.get(value, {}) if value.rank == 2 and same(value.shape[1], width) else {}
+            return self._affine.get(value, {}) if value.rank in (1, 2) and same(value.shape[-1], width) else {}
         if not all(same(size, 1) for size in value.shape[:-1]):
             return {}
         return {None: self._b.expand(self._b.flatten(value), [width])}
@@ -186,6 +188,13 @@ class Forms:
 
 def _argument(value: Value, activation: str) -> Value | None:
     return value.source.args[0] if value.source is not None and value.source.op == activation else None
+
+
+def _only_row(value: Value) -> Value:
+    """The matrix that a vector is the one row of, or else the value. With a batch of 1, oneDNN makes that a bias."""
+    node = value.producer
+    matrix = node.inputs[0] if node and node.op in ("Reshape", "Squeeze") and value.rank == 1 else None
+    return matrix if matrix is not None and same_shape(matrix.shape, (1, *value.shape)) else value
 
 
 def _sum(parts: Sequence[Affine]) -> Affine:

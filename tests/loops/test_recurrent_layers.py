@@ -89,6 +89,21 @@ def test_keras_layer_is_one_cluster(name):
     check_whole(built(*LAYERS[name]()), X)
 
 
+@pytest.mark.parametrize("name", LAYERS)
+def test_keras_layer_with_a_batch_of_one(name):
+    check_whole(built(*LAYERS[name]()), X[:1])
+
+
+def test_a_state_product_that_is_added_as_a_bias():
+    """oneDNN's rewrite gives a batch of 1 this form."""
+    kernel, recurrent = normal(FEATURES, WIDTH), normal(WIDTH, WIDTH) / 2
+
+    def cell(h, x):
+        return tf.tanh(tf.nn.bias_add(x @ kernel, tf.squeeze(h @ recurrent, 0)))
+
+    check_whole(lambda x: tf.scan(cell, x, tf.zeros([1, WIDTH])), normal(TURNS, 1, FEATURES))
+
+
 def test_stacked_and_bidirectional_layers_of_any_batch_and_length():
     fn = built(layers.Bidirectional(layers.LSTM(WIDTH, return_sequences=True)), layers.GRU(3), layers.Dense(2))
     inputs = [normal(batch, turns, FEATURES) for batch, turns in [(2, 5), (3, 7), (4, 2), (1, 1), (6, 9)]]
