@@ -140,6 +140,8 @@ def main() -> None:
         names = [name for name in all_names if name in (options.only or all_names)]
         if names and part in TIMED:
             report_times(part, names, options)
+            if part == "pretrained":
+                table(["Memory, GB/s", "Limit of float32 generation, ms"], [isolated(module(part).reading_limit)])
         elif names and part == "pretrained-memory":
             report_both("Resident MB at ten request sizes", module("resources").gpt2_mb, names)
         elif names and part == "startup":

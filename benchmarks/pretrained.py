@@ -1,6 +1,7 @@
 """Pretrained transformers, called as their libraries' users do. They need the extra `pretrained`, and a download."""
 
 import os
+import timeit
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,15 @@ from .contestants import Call, caller
 
 GPT2, MINILM = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2"
 PROMPT = "When the ship came into the harbour at last, the captain said"
+
+GPT2_WEIGHTS, NEW_TOKENS = 81_912_576, 32
+
+
+def reading_limit() -> tuple[float, float]:
+    """The GB/s at which all cores read as many weights as GPT-2 has, and the ms to do so once for each new token."""
+    matrix, vector = np.ones((GPT2_WEIGHTS // 768, 768), np.float32), np.ones(768, np.float32)
+    seconds = min(timeit.repeat(lambda: matrix @ vector, number=1, repeat=30))
+    return matrix.nbytes / seconds / 1e9, seconds * NEW_TOKENS * 1e3
 
 
 def from_transformers(kind: str, name: str) -> Any:
@@ -30,7 +40,7 @@ def keras_hub_gpt2(xla: bool) -> Call:
 def transformers_gpt2(xla: bool) -> Call:
     model, tokenizer = (from_transformers(kind, GPT2) for kind in ("TFGPT2LMHeadModel", "AutoTokenizer"))
     ids = np.int32([tokenizer.encode(PROMPT)])
-    options = {"max_new_tokens": 32, "pad_token_id": tokenizer.eos_token_id}
+    options = {"max_new_tokens": NEW_TOKENS, "pad_token_id": tokenizer.eos_token_id}
     return caller(lambda ids, mask: model.generate(ids, attention_mask=mask, **options), xla, ids, np.ones_like(ids))
 
 
