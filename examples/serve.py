@@ -8,6 +8,7 @@ serves four local clients of its own instead: first at the batch size that was w
 """
 
 import argparse
+import gc
 import http.client
 import json
 import threading
@@ -28,6 +29,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self, signature: Any, port: int) -> None:
         self.signature, self.specs = signature, signature.structured_input_signature[1]
         tfbridge.warm_up(self.predict, self.example(1))
+        gc.freeze()  # Or each full collection walks the model's objects, and holds up every request meanwhile.
         super().__init__((HOST, port), Handler)
 
     def predict(self, request: Any) -> dict[str, Any]:

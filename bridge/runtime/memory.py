@@ -12,25 +12,35 @@ from .weights import Request
 
 _lock = threading.RLock()
 _routes: WeakKeyDictionary[Route, ClusterRecord] = WeakKeyDictionary()
+_at_most = 0  # Bytes. Since the last count, routes may have gone, and new ones may share their weights.
 
 
 def admit(new: Route, record: ClusterRecord, limit: int) -> None:
     """Count a route that has been installed, and remove the least recently used others until all fit."""
+    global _at_most
     with _lock:
-        uses = {route: route.last_used() for route in list(_routes)}
+        _at_most += sum(new.memory().values())
+        if _at_most > limit:  # Counting each time would be quadratic for a graph of thousands of clusters.
+            _at_most = _make_room(new, limit)
         _routes[new] = record
-        older = sorted((route for route, use in uses.items() if use), key=uses.__getitem__)
-        parts = {route: route.memory() for route in (*older, new)}
-        users = collections.Counter(key for sizes in parts.values() for key in sizes)
-        total = sum({key: size for sizes in parts.values() for key, size in sizes.items()}.values())
-        for route in older:
-            if total <= limit:
-                break
-            if route.engines:
-                users.subtract(parts[route].keys())
-                total -= sum(size for key, size in parts[route].items() if not users[key])
-                _evict(route, limit)
     ort.forget_released()
+
+
+def _make_room(new: Route, limit: int) -> int:
+    """Returns the bytes that are held afterwards."""
+    uses = {route: route.last_used() for route in list(_routes)}
+    older = sorted((route for route, use in uses.items() if use), key=uses.__getitem__)
+    parts = {route: route.memory() for route in (*older, new)}
+    users = collections.Counter(key for sizes in parts.values() for key in sizes)
+    total = sum({key: size for sizes in parts.values() for key, size in sizes.items()}.values())
+    for route in older:
+        if total <= limit:
+            break
+        if route.engines:
+            users.subtract(parts[route].keys())
+            total -= sum(size for key, size in parts[route].items() if not users[key])
+            _evict(route, limit)
+    return total
 
 
 def obstacle(request: Request, settings: Settings) -> str | None:
