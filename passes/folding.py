@@ -118,7 +118,8 @@ def _originals(index: Index, construct: Construct, context: Context) -> dict[str
 class _Folder:
     def __init__(self, index: Index, context: Context, objections: Mapping[str, str]) -> None:
         self._index, self._context, self._objections = index, context, objections
-        self._reads, self._variables = Reads(index), Variables(index)
+        self._variables = Variables(index)
+        self._reads = Reads(index, self._variables)
 
     def fold(self, construct: Construct) -> tuple[str, list[NodeDef]]:
         """The name of the new node, and all the nodes to have instead of the construct."""

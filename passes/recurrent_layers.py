@@ -15,6 +15,7 @@ from .frames import Frame, expect
 from .graph import Index, bare, compiled_by_xla, computes, ops_within, plain_op
 from .regions import Regions
 from .variable_reads import Reads
+from .variables import Variables
 
 _GUESS = 2  # For a batch or a length that is not known yet.
 
@@ -51,7 +52,7 @@ def fold_recurrent_layers(graph: GraphDef, context: Context) -> GraphDef:
 class _Folder:
     def __init__(self, index: Index, context: Context) -> None:
         self._index, self._context = index, context
-        self._reads = Reads(index)
+        self._reads = Reads(index, Variables(index))
 
     def frames(self) -> list[list[str]]:
         """The nodes of each loop, from its Enters to its Exits, less those of the loops within it."""

@@ -47,8 +47,8 @@ def shapes_from_values(graph: GraphDef, context: Context) -> GraphDef:
 
 
 class Reads:
-    def __init__(self, index: Index) -> None:
-        self._index, self._variables = index, Variables(index)
+    def __init__(self, index: Index, variables: Variables) -> None:
+        self._index, self._variables = index, variables
 
     def ahead_of(self, node: NodeDef, handles: Mapping[Port, int], sources: Iterable[str]) -> dict[Port, NodeDef]:
         """A read of each variable that comes after every write that the node's `sources` come after."""

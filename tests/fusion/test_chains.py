@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.own_ops import CPU, INSTRUCTIONS, Compiled, instructions
+from support.own_ops import CPU, INSTRUCTIONS, Compiled, instructions, under_each_set
 from tfbridge.native.ort import OrtError
 from tfbridge.translators.ops.indexing import scatter_rows
 from tfbridge.translators.ops.reductions import mean_over, sum_over
@@ -94,10 +94,9 @@ def test_random_graphs_give_the_same_bits(seed):
     plain, fused = (Compiled(build, arrays(CHANGING), each, changing, threads=2) for each in (False, True))
     for size in (CHANGING, 2, 13) if changing else (CHANGING,):
         expected = plain(*arrays(size))
-        for name in INSTRUCTIONS:
-            with instructions(name, required=False):
-                for got, want in zip(fused(*arrays(size)), expected):
-                    np.testing.assert_array_equal(got, want, strict=True)
+        for results in under_each_set(fused, *arrays(size)):
+            for got, want in zip(results, expected):
+                np.testing.assert_array_equal(got, want, strict=True)
 
 
 UNARY = {

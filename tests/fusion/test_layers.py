@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.bridge import assert_close, assert_offloaded, bridged, function
-from support.own_ops import INSTRUCTIONS, instructions, ops_written
+from support.loops import normal
+from support.own_ops import check_each_set, ops_written
 from tfbridge.native import own_ops
 from tfbridge.translators.fusion import networks
 
@@ -18,18 +19,14 @@ pytestmark = pytest.mark.skipif(own_ops.use_instructions() == "portable", reason
 ACTIVATIONS = [tf.identity, tf.nn.relu, tf.nn.relu6, tf.nn.silu, lambda x: x * tf.nn.relu6(x + 3) * (1 / 6)]
 
 
-def numbers(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
-
-
 def conv(x, filters, size=(1, 1), stride=1, padding="SAME", dilation=1):
-    weights = numbers(*size, x.shape[-1], filters) / (size[0] * size[1] * x.shape[-1]) ** 0.5
-    return tf.nn.conv2d(x, weights, stride, padding, dilations=dilation) + numbers(filters)
+    weights = normal(*size, x.shape[-1], filters) / (size[0] * size[1] * x.shape[-1]) ** 0.5
+    return tf.nn.conv2d(x, weights, stride, padding, dilations=dilation) + normal(filters)
 
 
 def depthwise(x, size=(3, 3), stride=1, padding="SAME"):
-    weights = numbers(*size, x.shape[-1], 1) / 3
-    return tf.nn.depthwise_conv2d(x, weights, [1, stride, stride, 1], padding) + numbers(x.shape[-1], seed=1)
+    weights = normal(*size, x.shape[-1], 1) / 3
+    return tf.nn.depthwise_conv2d(x, weights, [1, stride, stride, 1], padding) + normal(x.shape[-1], seed=1)
 
 
 def bottleneck(x, width=48, activation=tf.nn.relu6, gated=False, **window):
@@ -43,15 +40,7 @@ def bottleneck(x, width=48, activation=tf.nn.relu6, gated=False, **window):
 def check(fn, *images, rtol=2e-5):
     """Later images may have other sizes. Returns how often each op was written."""
     spec = tf.TensorSpec([sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*(x.shape for x in images))])
-    expected = [function(fn, spec)(x) for x in images]
-    with bridged(), ops_written() as ops:
-        f = function(fn, spec)
-        for x, want in zip(images, expected):
-            for name in INSTRUCTIONS if x is images[-1] else INSTRUCTIONS[:1]:
-                with instructions(name, required=False):
-                    assert_close(f(x), want, rtol)
-        assert_offloaded()
-    return ops
+    return check_each_set(fn, [[x] for x in images], rtol, spec)
 
 
 @settings(max_examples=2 * settings().max_examples)
@@ -73,13 +62,13 @@ def test_random_networks(seed):
     shapes = [
         (rng.choice([1, 3]), rng.randint(22, 40), rng.randint(12, 30), channels) for _ in range(rng.randint(1, 2))
     ]
-    ops = check(network, *(numbers(*shape) for shape in shapes))
+    ops = check(network, *(normal(*shape) for shape in shapes))
     assert len(set(shapes)) > 1 or (ops["Layer"] >= 3 and ops["DepthwiseLayer"] == 2 and not ops["Conv"])
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_a_bottleneck_is_two_nodes_at_any_size(activation):
-    ops = check(lambda x: bottleneck(x, 48, activation), numbers(1, 9, 7, 16), numbers(3, 5, 12, 16))
+    ops = check(lambda x: bottleneck(x, 48, activation), normal(1, 9, 7, 16), normal(3, 5, 12, 16))
     assert (ops["DepthwiseLayer"], ops["Layer"]) == (2, 2)  # Fixed sizes, then changing ones.
     assert not {"Conv", "Transpose", "Chain", "Add", "Mul"} & set(ops)
 
@@ -88,7 +77,7 @@ def test_a_bottleneck_is_two_nodes_at_any_size(activation):
     "shape", [(1, 150, 140, 8), (40, 1, 1, 24), (2, 1, 3000, 8)], ids=["many bands", "single pixels", "a sequence"]
 )
 def test_images_that_are_cut_into_parts(shape):
-    assert check(lambda x: bottleneck(x, 72, tf.nn.silu, gated=True), numbers(*shape))["Layer"]
+    assert check(lambda x: bottleneck(x, 72, tf.nn.silu, gated=True), normal(*shape))["Layer"]
 
 
 def test_weights_that_are_cut_into_parts(monkeypatch):
@@ -98,14 +87,14 @@ def test_weights_that_are_cut_into_parts(monkeypatch):
         y = tf.nn.max_pool2d(tf.nn.relu(conv(x, 700)), 3, 2, "SAME")
         return tf.nn.relu(conv(tf.nn.relu(conv(y, 130, (3, 3))), 700) + y)
 
-    ops = check(network, numbers(2, 7, 7, 1100))
+    ops = check(network, normal(2, 7, 7, 1100))
     assert ops["Layer"] == 3 and not ops["Transpose"]
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf])
 def test_nan_and_infinity_spread_as_in_tensorflow(activation, odd):
-    x = numbers(1, 9, 9, 20)
+    x = normal(1, 9, 9, 20)
     later = x.copy()
     later[0, 4, 4, 19] = odd
 
@@ -138,13 +127,13 @@ def test_a_value_that_something_else_reads_is_still_written():
         narrow = conv(middle * tf.sigmoid(tf.reduce_mean(middle, [1, 2], keepdims=True)), 16)
         return wide, middle, narrow, tf.nn.relu(narrow + x), narrow + narrow
 
-    assert check(network, numbers(2, 6, 6, 16))["Layer"] == 2
+    assert check(network, normal(2, 6, 6, 16))["Layer"] == 2
 
 
 def test_results_do_not_depend_on_the_number_of_threads():
     def run(threads):
         with bridged(threads=threads):
-            y = function(lambda x: bottleneck(x, 200, tf.nn.silu, gated=True))(numbers(2, 40, 40, 32))
+            y = function(lambda x: bottleneck(x, 200, tf.nn.silu, gated=True))(normal(2, 40, 40, 32))
             assert_offloaded()
         return y
 
@@ -153,7 +142,7 @@ def test_results_do_not_depend_on_the_number_of_threads():
 
 def test_a_network_with_a_window_that_has_no_kernel_is_left_to_ort():
     def network(x):
-        return tf.nn.conv2d_transpose(bottleneck(x), numbers(3, 3, 8, 16), [1, 12, 12, 8], 2)
+        return tf.nn.conv2d_transpose(bottleneck(x), normal(3, 3, 8, 16), [1, 12, 12, 8], 2)
 
-    ops = check(network, numbers(1, 6, 6, 16))
+    ops = check(network, normal(1, 6, 6, 16))
     assert ops["Conv"] == 3 and not ops["Layer"]

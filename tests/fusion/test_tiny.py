@@ -8,8 +8,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.bridge import assert_close, assert_offloaded, bridged, function
-from support.own_ops import INSTRUCTIONS, instructions, ops_written
+from support.own_ops import check_each_set
 
 #: Each keeps the shape of a square matrix.
 STEPS = [
@@ -37,15 +36,7 @@ def numbers(*shape, dtype=np.float64):
 
 
 def check(fn, *calls):
-    """Returns how often each op was written."""
-    expected = [function(fn)(*args) for args in calls]
-    with bridged(), ops_written() as ops:
-        f = function(fn)
-        for name in INSTRUCTIONS:
-            with instructions(name, required=False):
-                assert_close([f(*args) for args in calls], expected, 1e-4 if calls[0][0].itemsize == 4 else 1e-11)
-        assert_offloaded()
-    return ops
+    return check_each_set(fn, calls, 1e-4 if calls[0][0].itemsize == 4 else 1e-11)
 
 
 @settings(max_examples=2 * settings().max_examples)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.own_ops import INSTRUCTIONS, Compiled, instructions
+from support.own_ops import Compiled, under_each_set
 from tfbridge.translators.ir import Static
 from tfbridge.translators.registry import TRANSLATORS
 
@@ -35,10 +35,9 @@ def check(build, reference, arrays, ops, changing=None):
     for batch in (changing, 2) if changing else (None,):
         fed = [x[:batch] if len(x) == changing else x for x in arrays]
         expected = reference(*fed)
-        for name in INSTRUCTIONS:
-            with instructions(name, required=False):
-                for got, want in zip(compiled(*fed), expected):
-                    np.testing.assert_array_equal(got, want, strict=True)
+        for results in under_each_set(compiled, *fed):
+            for got, want in zip(results, expected):
+                np.testing.assert_array_equal(got, want, strict=True)
 
 
 def check_convolution(image, kernel, strides, padding, dilation=1, depthwise=False, changing=None):

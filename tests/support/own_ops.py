@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 
+from support.bridge import assert_close, assert_offloaded, bridged, function
 from tfbridge import backends
 from tfbridge.native import own_ops
 from tfbridge.translators import Builder, model
@@ -29,6 +30,15 @@ def instructions(name, required=True):
         own_ops.use_instructions(before)
 
 
+def under_each_set(run, *args):
+    """The results with each set of instructions that this processor has."""
+    results = []
+    for name in INSTRUCTIONS:
+        with instructions(name, required=False):
+            results.append(run(*args))
+    return results
+
+
 @contextmanager
 def ops_written():
     """Counts the ops of the models that are written meanwhile, with those in their loops and branches."""
@@ -47,6 +57,18 @@ def ops_written():
 
     with mock.patch.object(model, "write", counting):
         yield counts
+
+
+def check_each_set(fn, calls, rtol, *specs):
+    """Each set gives TensorFlow's answer to each call, a list of arguments. Returns how often each op was written."""
+    expected = [function(fn, *specs)(*args) for args in calls]
+    with bridged(), ops_written() as ops:
+        f = function(fn, *specs)
+        for args, want in zip(calls, expected):
+            for got in under_each_set(f, *args):
+                assert_close(got, want, rtol)
+        assert_offloaded()
+    return ops
 
 
 class Compiled:

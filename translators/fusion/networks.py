@@ -10,13 +10,13 @@ import numpy as np
 from ..dtypes import FLOAT32
 from ..ir import Node, Value
 from ..rewrites import Graph
-from ..rewrites.layout import images_of, move, turn
-from ..rewrites.matching import WINDOWED, attribute, made_by, operands
+from ..rewrites.layout import images_of, is_transpose, move, to_first, to_last, turn
+from ..rewrites.matching import WINDOWED, made_by, operands
 from ..symbolic import same
 from . import layers
 from .windows import average_pool, max_pool
 
-_TO_FIRST, _TO_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
+_TO_FIRST, _TO_LAST = to_first(4), to_last(4)
 _MANY_WEIGHTS = 1 << 20
 _FEWEST_CHANNELS = 8  # With fewer, most of a vector would go unused.
 
@@ -53,7 +53,7 @@ def fuse_layers(graph: Graph) -> None:
             pooled = (max_pool if node.op == "MaxPool" else average_pool)(b, node)
             return [last(pooled)] if pooled else []
         images = images_of(node) if node.op != "Reshape" else []
-        if all(x.rank == 4 for x in images) and any(x in ours or _was_last(x) for x in images):
+        if all(x.rank == 4 for x in images) and any(x in ours or is_transpose(x.producer, to_first) for x in images):
             return turn(b, node, last, lambda items, _: [items[axis] for axis in _TO_LAST])
         return []
 
@@ -75,10 +75,6 @@ def _pays(graph: Graph, convolutions: list[Node]) -> bool:
     joins = any(node.op == "Concat" and node.outputs[0].rank == 4 for node in graph.nodes)
     weights = sum(int(operands(node)[1].size) for node in convolutions)
     return instructions == "avx512" and weights >= _MANY_WEIGHTS and not joins
-
-
-def _was_last(x: Value) -> bool:
-    return bool(made_by(x, "Transpose")) and attribute(x, "perm") == _TO_FIRST
 
 
 def _has_kernel(node: Node) -> bool:

@@ -67,15 +67,11 @@ def _groups(graph: Graph) -> dict[tuple[int, np.dtype], list[Node]]:
             floats = [x.dtype for x in (*_data(node), *node.outputs) if x.dtype != BOOL]
             if found := floats or [types[source] for source in sources if source in types]:
                 types[node] = found[0]
-        leaving = {source for source in sources if source in types and types[source].name != _name(types.get(node))}
+        leaving = {each for each in sources if each in types and (node not in types or types[each] != types[node])}
         stages[node] = max((stages[source] + (source in leaving) for source in sources), default=0)
         if node in types:
             groups[stages[node], types[node]].append(node)
     return groups
-
-
-def _name(dtype: np.dtype | None) -> str:
-    return "" if dtype is None else dtype.name  # NumPy takes None to equal float64.
 
 
 def _pays(graph: Graph, group: list[Node]) -> bool:

@@ -30,11 +30,11 @@ def keep_channels_first(graph: Graph) -> None:
 
     def first(x: Value) -> Value:
         if x not in twins:
-            twins[x] = b.reshape(move(b, x, _to_first(x.rank)), _placed(x.shape, 1))
+            twins[x] = b.reshape(move(b, x, to_first(x.rank)), _placed(x.shape, 1))
         return twins[x]
 
     def last(twin: Value, shape: Sequence[Dim]) -> Value:
-        x = b.reshape(move(b, twin, _to_last(twin.rank)), shape)
+        x = b.reshape(move(b, twin, to_last(twin.rank)), shape)
         if x.rank >= 3 and all(map(same, _placed(x.shape, 1), twin.shape)) and max(x.rank, 4) == twin.rank:
             twins.setdefault(x, twin)
         return x
@@ -42,18 +42,18 @@ def keep_channels_first(graph: Graph) -> None:
     def rule(node: Node) -> Value | list[Value] | None:
         if node in turned:
             return [last(twin, y.shape) for twin, y in zip(turn(b, node, first, _placed), node.outputs)]
-        if _is_transpose(node, _to_first) and node.outputs[0].rank > 3:
+        if is_transpose(node, to_first) and node.outputs[0].rank > 3:
             return first(operands(node)[0])
         return None
 
     graph.rewrite(rule)
 
 
-def _to_first(rank: int) -> list[int]:
+def to_first(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
 
 
-def _to_last(rank: int) -> list[int]:
+def to_last(rank: int) -> list[int]:
     return [0, *range(2, rank), 1]
 
 
@@ -62,7 +62,7 @@ def _placed(items: Sequence[Any], filler: Any) -> list[Any]:
     return [items[0], items[-1], *[filler] * (len(items) == 3), *items[1:-1]]
 
 
-def _is_transpose(node: Node | None, perm: Callable[[int], list[int]]) -> bool:
+def is_transpose(node: Node | None, perm: Callable[[int], list[int]]) -> bool:
     return node is not None and node.op == "Transpose" and list(node.attrs["perm"]) == perm(node.outputs[0].rank)
 
 
@@ -111,10 +111,10 @@ def _nodes_to_turn(graph: Graph) -> set[Node]:
     for value in dict.fromkeys(value for images in members.values() for value in images):
         # Whether each of the nodes that make or read the value has it channels first. None: as the region has it.
         sides: set[bool | None] = set()
-        for node, perm in ((value.producer, _to_last), *((reader, _to_first) for reader in graph.readers(value))):
-            sides.add(None if (node, value) in inside else _is_transpose(node, perm))
-            if node is not None and _is_transpose(node, perm):
-                beyond = [operands(node)[0].producer] if perm is _to_last else graph.readers(node.outputs[0])
+        for node, perm in ((value.producer, to_last), *((reader, to_first) for reader in graph.readers(value))):
+            sides.add(None if (node, value) in inside else is_transpose(node, perm))
+            if node is not None and is_transpose(node, perm):
+                beyond = [operands(node)[0].producer] if perm is to_last else graph.readers(node.outputs[0])
                 if any(other is not None and other.op in WINDOWED for other in beyond):
                     anchored.add(regions[value])
         now, then = (len({choice if side is None else side for side in sides}) - 1 for choice in (False, True))
