@@ -215,8 +215,13 @@ def test_the_index_leads_to_a_page_that_says_what_happened(browser, tmp_path):
         assert "calls in the backend\n1, at " in page.inner_text("#details")
 
 
-def test_a_page_shows_a_device_and_its_real_copies(show, tmp_path):
+@pytest.fixture
+def device():
+    """Ask for it before `show`, which fails a test that skips without opening a page."""
     require(DEVICE_BACKEND)
+
+
+def test_a_page_shows_a_device_and_its_real_copies(device, show, tmp_path):
     folder = dump(tmp_path / "dumps", *split_model(), backend=DEVICE_BACKEND)
     events.exiting.announce()
     page = show((folder / "graph.html").read_text(encoding="utf-8"))
