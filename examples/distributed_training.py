@@ -47,7 +47,8 @@ def compare(strategy: tf.distribute.Strategy) -> None:
     summary = {
         name: getattr(stats, name) for name in ("nodes_seen", "nodes_offloaded", "backend_runs", "tensorflow_runs")
     }
-    print(json.dumps({"replicas": strategy.num_replicas_in_sync, "last_loss": bridged[-1], **summary}), flush=True)
+    line = json.dumps({"replicas": strategy.num_replicas_in_sync, "last_loss": bridged[-1], **summary})
+    print(line + "\n", end="", flush=True)  # One write: the workers share an output, and end at the same time.
 
 
 def launch(count: int) -> int:

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from support.bridge import bridged, clusters
+from support.bridge import bridged, clusters, decide_call_races, decide_cluster_races
 from support.dumps import HOSTILE, page_data
 from tfbridge import events, records
 from tfbridge.diagnostics.reports import summarize
@@ -34,7 +34,9 @@ def facts_of(folder):
     return dict(cluster["facts"])
 
 
-def test_a_page_tells_who_won_once_settled_and_counts_calls_at_exit(tmp_path):
+@pytest.mark.parametrize(("backend_seconds", "winner"), [(1e-3, "cpu"), (1e-1, "tensorflow")])
+def test_a_page_tells_who_won_once_settled_and_counts_calls_at_exit(tmp_path, monkeypatch, backend_seconds, winner):
+    decide_cluster_races(monkeypatch, backend_seconds), decide_call_races(monkeypatch, backend_seconds)
     step = make_step()
     with bridged(dump_dir=tmp_path, policy="auto"):
         step(X)
@@ -50,8 +52,11 @@ def test_a_page_tells_who_won_once_settled_and_counts_calls_at_exit(tmp_path):
         report = tfbridge.report()
     outcome, facts, (cluster,) = page_data(folder, "outcome"), facts_of(folder), report.clusters
     assert outcome["headline"].startswith("predict_step ") and "ended" in outcome["status"]
-    assert facts["engine"].lower() == cluster.engine and cluster.backend_runs
-    assert facts["calls in the backend"].startswith(f"{cluster.backend_runs}, at ")
+    assert facts["engine"].lower() == cluster.engine == winner
+    if winner == "cpu":
+        assert cluster.backend_runs and facts["calls in the backend"].startswith(f"{cluster.backend_runs}, at ")
+    else:
+        assert not cluster.backend_runs and "as slow" in facts["backend against TensorFlow"]
     assert page_data(folder) == picture and outcome["headline"] in (tmp_path / "index.html").read_text("utf-8")
 
 
