@@ -9,10 +9,9 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from support.bridge import assert_close, bridged, clusters, decide_cluster_races, function
+from support.bridge import assert_close, bridged, clusters, decide_cluster_races, function, skip_call_races
 from support.cases import floats
 from tfbridge import logs, private
-from tfbridge.frontend import chooser
 from tfbridge.native.layouts import TENSORFLOW
 from tfbridge.runtime import background, race
 from tfbridge.translators import TRANSLATORS
@@ -25,7 +24,7 @@ def clock(monkeypatch):
     """Decides the races, in place of the real times: seconds for the backend (0) and for TensorFlow."""
     seconds = decide_cluster_races(monkeypatch)
     monkeypatch.setattr(logs, "_warned", set())
-    monkeypatch.setattr(chooser.Chooser, "plan_first_race", lambda *_: None)  # Only the clusters race.
+    skip_call_races(monkeypatch)
     return seconds
 
 

@@ -9,12 +9,11 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from support.bridge import assert_close, assert_offloaded, bridged, clusters, function
+from support.bridge import assert_close, assert_offloaded, bridged, clusters, function, skip_call_races
 from support.devices import DEVICE_BACKEND, require
 from tfbridge import deviation, logs, settings
 from tfbridge.backends import catalog
 from tfbridge.compile import hardware
-from tfbridge.frontend import chooser
 from tfbridge.native.layouts import TENSORFLOW
 from tfbridge.runtime import background, race
 from tfbridge.runtime.precision import CALIBRATION_CALLS
@@ -31,7 +30,7 @@ def seconds(monkeypatch):
     """What each engine seems to take in a race: the lower precision, exact, and TensorFlow."""
     times, record = {0: 1e-3, 1: 2e-3, TENSORFLOW: 4e-3}, race.Race.record
     monkeypatch.setattr(race.Race, "record", lambda self, found: record(self, {each: times[each] for each in found}))
-    monkeypatch.setattr(chooser.Chooser, "plan_first_race", lambda *_: None)  # Only the clusters race.
+    skip_call_races(monkeypatch)
     return times
 
 

@@ -10,7 +10,16 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from support.bridge import assert_close, assert_offloaded, bridged, clusters, decide_cluster_races, function, run_script
+from support.bridge import (
+    assert_close,
+    assert_offloaded,
+    bridged,
+    clusters,
+    decide_cluster_races,
+    function,
+    run_script,
+    skip_call_races,
+)
 from support.cases import floats
 from tfbridge import backends, machine
 from tfbridge.compile import weight_store
@@ -77,7 +86,9 @@ def test_past_the_cap_the_least_recently_used_compilation_goes():
         assert tfbridge.stats().compilations == 0 and "too much for max_memory_mb" in clusters()[0].reason
 
 
-def test_nothing_is_compiled_for_a_shape_that_is_seen_once():
+def test_nothing_is_compiled_for_a_shape_that_is_seen_once(monkeypatch):
+    skip_call_races(monkeypatch)
+
     def compilations(*sizes):
         for size in sizes:
             f(floats(size))
@@ -91,7 +102,7 @@ def test_nothing_is_compiled_for_a_shape_that_is_seen_once():
 
 
 def test_new_kernels_find_the_old_compilations(monkeypatch):
-    decide_cluster_races(monkeypatch)
+    decide_cluster_races(monkeypatch), skip_call_races(monkeypatch)
     w, calls = tf.Variable(floats(8, 8)), tf.Variable(0.0)
     with bridged(policy="auto"):
         step = function(lambda x: tf.tanh(x @ w) + calls.assign_add(1) * 0)

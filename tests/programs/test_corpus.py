@@ -8,7 +8,6 @@ from corpus import PROGRAMS
 from support import bridge
 from support.windows import onednn
 from tfbridge import logs
-from tfbridge.frontend import chooser
 
 CALLS = 5
 #: To keep the test short, each program runs once: these with fixed sizes, and the others knowing as little as they can.
@@ -37,7 +36,7 @@ def short_collections():
 @pytest.mark.parametrize(("name", "known"), RUNS)
 def test_program(name, known, monkeypatch):
     monkeypatch.setattr(logs, "_warned", set())
-    monkeypatch.setattr(chooser.Chooser, "plan_first_race", lambda *_: None)
+    bridge.skip_call_races(monkeypatch)
     bridge.decide_cluster_races(monkeypatch)
     program = PROGRAMS[name]
     stats = program.run(known, CALLS, shipped=onednn())

@@ -12,14 +12,17 @@ import tensorflow as tf
 
 import tfbridge
 from tfbridge import api, records
-from tfbridge.frontend import call_race, keras_traces
+from tfbridge.frontend import call_race, chooser, keras_traces
 from tfbridge.native.layouts import TENSORFLOW
 from tfbridge.runtime import race
 
 
 @contextmanager
 def bridged(**settings):
-    """The bridge on, strict and taking single ops unless told otherwise, with fresh counters and records."""
+    """The bridge on, strict and taking single ops unless told otherwise, with fresh counters and records.
+
+    Under policy `auto` the clock picks the winners. A test that asserts who ran decides or skips the races, as below.
+    """
     tfbridge.enable(**{"policy": "strict", "min_cluster_size": 1, **settings})
     tfbridge.reset_stats()
     records.graphs.clear()
@@ -41,8 +44,13 @@ def decide_call_races(monkeypatch, bridged_seconds=1e-3, untouched_seconds=1e-2)
     return seconds
 
 
+def skip_call_races(monkeypatch):
+    """No whole call is raced, so none is repeated or sent down the untouched path."""
+    monkeypatch.setattr(chooser.Chooser, "plan_first_race", lambda *_: None)
+
+
 def decide_cluster_races(monkeypatch, backend_seconds=1e-3, tensorflow_seconds=1e-2):
-    """Likewise for the engines of a cluster. One that declined a call still loses."""
+    """Gives each engine of a cluster a time, in place of the real one. One that declined a call still loses."""
     seconds, record = {0: backend_seconds, TENSORFLOW: tensorflow_seconds}, race.Race.record
 
     def decided(self, real):
