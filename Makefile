@@ -1,6 +1,6 @@
 # Each target sets up its own virtual environment.
 PYTHON ?= python3
-SOURCES := pyproject.toml setup.py $(wildcard bridge/native/*.cc bridge/native/*.h)
+SOURCES := pyproject.toml setup.py $(shell find bridge/native -name "*.cc" -o -name "*.h")
 BIN := .venv/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 

@@ -92,11 +92,27 @@ def test_random_graphs_give_the_same_bits(seed):
         ]
 
     plain, fused = (Compiled(build, arrays(CHANGING), each, changing, threads=2) for each in (False, True))
-    for size in (CHANGING, 2, 13) if changing else (CHANGING,):
+    for size in (CHANGING, 1, 2, 13) if changing else (CHANGING,):
         expected = plain(*arrays(size))
         for results in under_each_set(fused, *arrays(size)):
             for got, want in zip(results, expected):
                 np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.usefixtures("each_set")
+def test_an_open_size_may_turn_out_to_be_one(axis):
+    def arrays(size):
+        shape = [size, 40] if axis == 0 else [40, size]
+        return [normal(*shape), normal(shape[0], 1), normal(1, shape[1])]
+
+    def build(b, x, column, row):
+        return [x * column + row, b.reduce("Max", x * column, [0]), b.reduce("Max", x * row, [1])]
+
+    fused, plain = (Compiled(build, arrays(CHANGING), each, CHANGING) for each in (True, False))
+    assert fused.ops["Chain"]
+    for got, want in zip(fused(*arrays(1)), plain(*arrays(1))):
+        np.testing.assert_array_equal(got, want, strict=True)
 
 
 UNARY = {
@@ -227,8 +243,11 @@ def test_rows_are_added_whole_and_in_order(from_zero):
     fused, plain = (Compiled(build, arrays, each, CHANGING) for each in (True, False))
     assert fused.ops["AddRows"] == 1
     np.testing.assert_array_equal(fused(*arrays), plain(*arrays))
-    with pytest.raises(OrtError, match="out of range"):
-        fused(arrays[0], arrays[1] + 1, arrays[2])
+    from_the_end = [arrays[0], arrays[1] - 300, arrays[2]]  # A list's spare row is -1.
+    np.testing.assert_array_equal(fused(*from_the_end), plain(*from_the_end))
+    for shift in (1, -301):
+        with pytest.raises(OrtError, match="out of range"):
+            fused(arrays[0], arrays[1] + shift, arrays[2])
 
 
 def test_a_program_too_large_for_one_kernel_is_cut():

@@ -62,6 +62,7 @@ class ChainTask {
     return offset;
   }
 
+  // Whether the block's elements are adjacent. An axis of one element may then have any stride, even 0.
   TFBRIDGE_INLINE bool IsDense(const Port& port) const {
     return (columns_ == 1 || port.strides[last_] == 1) && (rows_ == 1 || port.strides[last_ - 1] == columns_);
   }
@@ -116,9 +117,10 @@ class ChainTask {
         CopyRow(run + source, 1, count, to + done);
         if ((at += count) == port.period) at = 0, run += port.period;
       }
+    } else if (IsDense(port)) {
+      CopyRow(from, 1, count_, to);
     } else {
-      const int64_t rows = IsDense(port) ? 1 : rows_, columns = IsDense(port) ? count_ : columns_;
-      for (int64_t row = 0; row < rows; ++row) CopyRow(from + row * down, across, columns, to + row * columns);
+      for (int64_t row = 0; row < rows_; ++row) CopyRow(from + row * down, across, columns_, to + row * columns_);
     }
     Store(to + count_, Splat<T>(1));  // Whatever lay past the end might be slow to compute with.
   }
@@ -199,8 +201,9 @@ class ChainTask {
 
   template <typename S>
   void Scatter(const Port& port, const T* from, S* to) const {
-    const int64_t rows = IsDense(port) ? 1 : rows_, columns = IsDense(port) ? count_ : columns_;
-    const int64_t down = port.strides[last_ - 1], across = port.strides[last_];
+    const bool dense = IsDense(port);
+    const int64_t rows = dense ? 1 : rows_, columns = dense ? count_ : columns_;
+    const int64_t down = port.strides[last_ - 1], across = dense ? 1 : port.strides[last_];
     for (int64_t row = 0; row < rows; ++row, from += columns, to += down) {
       int64_t i = 0;
       for (; across == 1 && i + kWidth <= columns; i += kWidth) Store(to + i, Convert<S>(Load<V>(from + i)));

@@ -23,8 +23,9 @@ class AddRows : public Kernel {
     else std::copy_n(static_cast<const float*>(call.Input(2, length * sizeof(float))), length, result);
     const auto add = ChosenInstructions().add;
     for (int64_t row = 0; row < rows; ++row) {
-      Require(places[row] >= 0 && places[row] <= length - width, "a row is out of range");
-      add(updates + row * width, width, result + places[row]);
+      const int64_t place = places[row] < 0 ? places[row] + length : places[row];  // As in ScatterElements.
+      Require(place >= 0 && place <= length - width, "a row is out of range");
+      add(updates + row * width, width, result + place);
     }
   }
 
