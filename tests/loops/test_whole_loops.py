@@ -298,6 +298,15 @@ def cases():
         yield from forms if os.environ.get("ALL_LOOPS") else [forms[number % len(forms)]]
 
 
+@pytest.mark.parametrize("turns", [0, 3])
+def test_the_gradient_of_branches_that_keep_different_ranks(turns):
+    def choose(x):
+        return tf.cond(x[0, 0] > 0, lambda: tf.sin(x * x) - 0.5, lambda: x * tf.sin(tf.reduce_sum(x, 0) * 2))
+
+    fn = with_gradient(lambda x: repeat(turns, choose, x) if turns else choose(x))
+    check_whole(fn, (X,), (-X,), (normal(7, 3),), specs=[ROWS])
+
+
 @pytest.mark.parametrize(("name", "gradient", "rows"), list(cases()))
 def test_program(name, gradient, rows):
     fn = with_gradient(PROGRAMS[name]) if gradient else PROGRAMS[name]

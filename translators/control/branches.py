@@ -124,12 +124,16 @@ class _Junction:
         return integers.define(b, self._atom(left, right), self._tensor(b.const(left, INT64), b.const(right, INT64)))
 
     def _maybe(self, left: Maybe | None, right: Maybe | None) -> Maybe:
-        present = self._tensor(*(None if side is None else side.present for side in (left, right)))
-        ones, others = (side and side.items for side in (left, right))
-        if ones and others and len(ones) != len(others):
-            raise Unsupported("the branches give optional values of different kinds")
-        nothing = [None] * len(ones or others or ())
-        return Maybe(present, tuple(map(self.merge, ones or nothing, others or nothing)) or None)
+        sides = [{_kind(form): form for form in side.forms()} if side else None for side in (left, right)]
+        kinds = dict.fromkeys(kind for side in sides for kind in side or () if kind)
+        absent, merged = Maybe(self._b.const(False, BOOL), None), None
+        for kind in kinds or [()]:
+            pair = [side and side.get(kind, absent) for side in sides]
+            present = self._tensor(*(form.present if form else None for form in pair))
+            ones, others = (form.items if form and form.items else [None] * len(kind) for form in pair)
+            merged = Maybe(present, tuple(map(self.merge, ones, others)) or None, merged)
+        assert merged is not None
+        return merged
 
     def _one_sided(self, item: Item, side: int) -> Item:
         with self.nests[side]:
@@ -179,6 +183,11 @@ class _Junction:
         if side:
             return Scatter(self._tensor(nowhere, positions), self._tensor(None, items), adds)
         return Scatter(self._tensor(positions, nowhere), self._tensor(items, None), adds)
+
+
+def _kind(form: Maybe) -> tuple[object, ...]:
+    """What two optional values must share to be held in the same tensors."""
+    return tuple((item.dtype, item.rank) if isinstance(item, Value) else type(item) for item in form.items or ())
 
 
 def _common_start(left: Sequence[lists.Write], right: Sequence[lists.Write]) -> int:

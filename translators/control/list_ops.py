@@ -1,6 +1,7 @@
 """The ops on lists and optional values. Each takes the builder, its node, and the node's operands."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any, TypeVar
@@ -272,7 +273,7 @@ def identities(b: Builder, node: NodeDef, *items: Item) -> list[Item]:
 @_handles("ZerosLike")
 def zeros_like(b: Builder, node: NodeDef, item: Item) -> Item:
     if isinstance(item, Maybe):
-        return Maybe(item.present, item.items and tuple(zeros_like(b, node, part) for part in item.items))
+        return item.mapped(item.present, lambda part: zeros_like(b, node, part))
     if isinstance(item, Value):
         return b.full(item.shape, 0, item.dtype)
     if item.dtype is None:
@@ -319,14 +320,22 @@ def optional_from_value(b: Builder, node: NodeDef, *items: Item) -> Item:
 
 @_handles("OptionalHasValue")
 def optional_has_value(b: Builder, node: NodeDef, optional: Item) -> Item:
-    return _expect(optional, Maybe).present
+    return reduce(operator.or_, [form.present for form in _expect(optional, Maybe).forms()])
 
 
 @_handles("OptionalGetValue")
 def optional_get_value(b: Builder, node: NodeDef, optional: Item) -> list[Item]:
-    maybe, shapes = _expect(optional, Maybe), nodes.decode(node.attr["output_shapes"])
+    forms, shapes = _expect(optional, Maybe).forms(), nodes.decode(node.attr["output_shapes"])
+
+    def fits(item: Item, shape: Sequence[int] | None, dtype: int) -> bool:
+        if not isinstance(item, Value):
+            return _held_as(dtype) is None
+        return _held_as(dtype) is item.dtype and (shape is None or len(shape) == item.rank)
+
+    types = nodes.output_types(node)
+    maybe = next((form for form in forms if all(map(fits, form.items or (), shapes, types))), forms[0])
     require(maybe.items is not None and len(maybe.items) == len(shapes), "the optional value is missing")
-    for item, shape, dtype in zip(maybe.items or (), shapes, nodes.output_types(node)):
+    for item, shape, dtype in zip(maybe.items or (), shapes, types):
         require(_held_as(dtype) is (item.dtype if isinstance(item, Value) else None), "the value has another type")
         if isinstance(item, Value) and shape is not None:
             lists.merged(b, tuple(None if size < 0 else size for size in shape), item.shape)

@@ -6,9 +6,9 @@ loop hands each turn's writes out as scan outputs, so no turn copies a list.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -88,10 +88,26 @@ class TensorList:
 
 @dataclass(frozen=True, eq=False)
 class Maybe:
-    """An optional value, in which a branch keeps what its gradient needs."""
+    """An optional value, in which a branch keeps what its gradient needs.
+
+    Two branches may keep tensors of different ranks or types in the same one. It then has a form for each, of which at
+    most one is present.
+    """
 
     present: Value
     items: tuple[Item, ...] | None
+    other_form: Maybe | None = None
+
+    def forms(self) -> list[Maybe]:
+        return [self, *(self.other_form.forms() if self.other_form else ())]
+
+    def parts(self) -> list[Item]:
+        return [*(self.items or ()), *([self.other_form] if self.other_form else ())]
+
+    def mapped(self, present: Value, change: Callable[[Item], Item]) -> Maybe:
+        """With each of its `parts` changed, in their order."""
+        items = self.items and tuple(map(change, self.items))
+        return Maybe(present, items, self.other_form and cast(Maybe, change(self.other_form)))
 
 
 Item: TypeAlias = Value | TensorList | Maybe
@@ -106,7 +122,7 @@ def tensors_of(item: Item) -> list[Value]:
     if isinstance(item, Value):
         return [item]
     if isinstance(item, Maybe):
-        return [item.present, *(tensor for part in item.items or () for tensor in tensors_of(part))]
+        return [item.present, *(tensor for part in item.parts() for tensor in tensors_of(part))]
     return tensors_of(item.stored.item) if isinstance(item.stored, Rows) else []
 
 
@@ -115,7 +131,7 @@ def with_tensors(item: Item, tensors: Iterator[Value]) -> Item:
     if isinstance(item, Value):
         return next(tensors)
     if isinstance(item, Maybe):
-        return Maybe(next(tensors), item.items and tuple(with_tensors(part, tensors) for part in item.items))
+        return item.mapped(next(tensors), lambda part: with_tensors(part, tensors))
     if isinstance(rows := item.stored, Rows):
         return replace(item, stored=rows._replace(item=with_tensors(rows.item, tensors)))
     return item
@@ -126,7 +142,7 @@ def sizes_of(item: Item) -> list[Dim]:
     if isinstance(item, Value):
         return list(item.shape)
     if isinstance(item, Maybe):
-        return [size for part in item.items or () for size in sizes_of(part)]
+        return [size for part in item.parts() for size in sizes_of(part)]
     own = [size for size in (item.length, item.capacity, *(item.claim or ())) if size is not None]
     return [*own, item.stored.length, *sizes_of(item.stored.item)] if isinstance(item.stored, Rows) else own
 
@@ -188,7 +204,7 @@ def read(b: Builder, elements: TensorList, position: Dim, claim: Claim) -> Item:
 def settled(b: Builder, item: Item) -> Item:
     """The same item with no log in any of its lists."""
     if isinstance(item, Maybe):
-        return Maybe(item.present, item.items and tuple(settled(b, part) for part in item.items))
+        return item.mapped(item.present, lambda part: settled(b, part))
     return item if isinstance(item, Value) else flushed(b, item)
 
 
