@@ -33,10 +33,10 @@ bench: .venv-bench/bench
 soak: .venv/dev sanitize
 	SOAK_CALLS=20000 $(BIN)/pytest -q tests/test_load.py
 	$(BIN)/python -m benchmarks.soak
-	TF_ENABLE_ONEDNN_OPTS=0 RANDOM_GRAPHS=100:700 $(BIN)/pytest -q -n 2 tests/random_graphs
-	TF_ENABLE_ONEDNN_OPTS=1 RANDOM_GRAPHS=700:1000 $(BIN)/pytest -q -n 2 tests/random_graphs
 	ALL_LOOPS=1 RANDOM_LOOPS=2:100 $(BIN)/pytest -q -n 2 tests/loops tests/random_graphs/test_random_loops.py
 	$(BIN)/pytest -q -n 2 -m hypothesis --hypothesis-profile=soak
+	TF_ENABLE_ONEDNN_OPTS=0 RANDOM_GRAPHS=100:700 $(BIN)/pytest -q -n 2 tests/random_graphs
+	TF_ENABLE_ONEDNN_OPTS=1 RANDOM_GRAPHS=700:1000 $(BIN)/pytest -q -n 2 tests/random_graphs
 
 sanitize: .venv/dev
 	bash .ci/sanitize

@@ -68,7 +68,8 @@ def test_random_networks(seed):
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_a_bottleneck_is_two_nodes_at_any_size(activation):
-    ops = check(lambda x: bottleneck(x, 48, activation), normal(1, 9, 7, 16), normal(3, 5, 12, 16))
+    shapes = [(1, 9, 7), (3, 5, 12), (2, 6, 1), (2, 1, 6), (1, 1, 1)]
+    ops = check(lambda x: bottleneck(x, 48, activation), *(normal(*shape, 16) for shape in shapes))
     assert (ops["DepthwiseLayer"], ops["Layer"]) == (2, 2)  # Fixed sizes, then changing ones.
     assert not {"Conv", "Transpose", "Chain", "Add", "Mul"} & set(ops)
 

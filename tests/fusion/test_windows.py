@@ -32,7 +32,7 @@ def sizes(x):
 def check(build, reference, arrays, ops, changing=None):
     compiled = Compiled(build, arrays, changing=changing, threads=2)
     assert ops <= set(compiled.ops) and not {"Transpose", "Conv", "MaxPool"} & set(compiled.ops)
-    for batch in (changing, 2) if changing else (None,):
+    for batch in (changing, 1, 2) if changing else (None,):
         fed = [x[:batch] if len(x) == changing else x for x in arrays]
         expected = reference(*fed)
         for results in under_each_set(compiled, *fed):

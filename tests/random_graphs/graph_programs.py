@@ -167,6 +167,8 @@ class Program:
             x[0, 0, 0, : channels if odd == 0 else 1] = odd
             yield x
         yield ordinary[0] * self.dtype(random.choice([30, 1e-6]))
+        yield ordinary[1][:, :, :1]  # An open size of 1 broadcasts, and makes strides alike that otherwise differ.
+        yield ordinary[2][:1, :1]
 
 
 def distance(x, y):
