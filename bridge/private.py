@@ -34,6 +34,11 @@ def determinism_enabled() -> bool:
     return bool(config.is_op_determinism_enabled())
 
 
+def has_global_seed() -> bool:
+    """Whether the program has called `tf.random.set_seed`, as `keras.utils.set_random_seed` does."""
+    return context.global_seed() is not None
+
+
 def onednn_enabled() -> bool:
     return bool(_pywrap_util_port.IsMklEnabled())
 

@@ -64,6 +64,8 @@ class FunctionRecord:
     seconds: float = 0.0  # Of those calls.
     first_call_seconds: float = 0.0  # What the bridge added to the first.
     speedup: float | None = None  # Of the bridged path over the untouched one, in the latest race.
+    eager_seconds: float | None = None  # If it is our trace of the program's eager code: what a call of that took.
+    guard_seconds: float = 0.0  # What it then takes in each call to make sure that the trace still holds.
     _saved: float = 0.0  # Until that race.
     _seconds_at_race: float = 0.0
     _saves: float = 0.0  # Seconds for each second of calls since.
