@@ -12,7 +12,8 @@ demo: .venv/core
 # Grappler's output differs with oneDNN on and off, so the translators meet both.
 test: .venv/dev
 	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/pytest -q -n 2 -m "not hypothesis" -k "not onednn" \
-		tests/ops tests/rewrites tests/programs tests/loops tests/random_graphs
+		tests/translators/ops tests/translators/rewrites tests/programs/test_corpus.py \
+		tests/programs/test_float_sizes.py tests/translators/control tests/random_graphs
 	TF_ENABLE_ONEDNN_OPTS=1 $(BIN)/pytest -q -n 2
 
 # mypy and import-linter need the three source folders laid out as they install.
@@ -31,9 +32,9 @@ bench: .venv-bench/bench
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 soak: .venv/dev sanitize
-	SOAK_CALLS=20000 $(BIN)/pytest -q tests/test_load.py
+	SOAK_CALLS=20000 $(BIN)/pytest -q tests/bridge/native/test_load.py
 	$(BIN)/python -m benchmarks.soak
-	ALL_LOOPS=1 RANDOM_LOOPS=2:100 $(BIN)/pytest -q -n 2 tests/loops tests/random_graphs/test_random_loops.py
+	ALL_LOOPS=1 RANDOM_LOOPS=2:100 $(BIN)/pytest -q -n 2 tests/translators/control tests/random_graphs/test_random_loops.py
 	$(BIN)/pytest -q -n 2 -m hypothesis --hypothesis-profile=soak
 	TF_ENABLE_ONEDNN_OPTS=0 RANDOM_GRAPHS=100:700 $(BIN)/pytest -q -n 2 tests/random_graphs
 	TF_ENABLE_ONEDNN_OPTS=1 RANDOM_GRAPHS=700:1000 $(BIN)/pytest -q -n 2 tests/random_graphs
@@ -43,7 +44,7 @@ sanitize: .venv/dev
 
 TEST_BACKEND ?= webgpu
 test-gpu: .venv/dev
-	TEST_BACKEND=$(TEST_BACKEND) REQUIRE_DEVICES=1 $(BIN)/pytest -q tests/test_devices.py
+	TEST_BACKEND=$(TEST_BACKEND) REQUIRE_DEVICES=1 $(BIN)/pytest -q tests/bridge/backends/test_devices.py
 	$(BIN)/tfbridge doctor --long --backend $(TEST_BACKEND)
 	$(BIN)/python -m benchmarks --parts speed --contestants tfbridge --backend $(TEST_BACKEND)
 

@@ -5,9 +5,9 @@ import shlex
 import shutil
 import sys
 import sysconfig
-from glob import glob
+from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
@@ -43,8 +43,16 @@ class AnyPythonWheel(bdist_wheel):
         return "py3", "none", sysconfig.get_platform().replace("-", "_").replace(".", "_")
 
 
-core = Extension("tfbridge.native.libtfbridge", sorted(glob("bridge/native/*.cc")), depends=glob("bridge/native/*.h"))
-ops = Extension(
-    "tfbridge.native.libtfbridge_ops", sorted(glob("bridge/native/fused/*.cc")), depends=glob("bridge/native/fused/*.h")
+def library(name: str, *, fused: bool) -> Extension:
+    files = sorted(path for path in Path("bridge/native").rglob("*") if ("fused" in path.parts) == fused)
+    sources, headers = ([str(path) for path in files if path.suffix == suffix] for suffix in (".cc", ".h"))
+    return Extension(f"tfbridge.native.{name}", sources, depends=headers)
+
+
+FOLDERS = {"tfbridge": "bridge", "tfbridge.passes": "passes", "tfbridge.translators": "translators"}
+setup(
+    package_dir=FOLDERS,
+    packages=[*FOLDERS, *(f"{top}.{name}" for top, folder in FOLDERS.items() for name in find_packages(folder))],
+    ext_modules=[library("libtfbridge", fused=False), library("libtfbridge_ops", fused=True)],
+    cmdclass={"build_ext": BuildCore, "bdist_wheel": AnyPythonWheel},
 )
-setup(ext_modules=[core, ops], cmdclass={"build_ext": BuildCore, "bdist_wheel": AnyPythonWheel})

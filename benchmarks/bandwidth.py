@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfbridge import backends
-from tfbridge.native import own_ops
-from tfbridge.translators import Builder, model
+from tfbridge.native.engines import own_ops
+from tfbridge.translators import Builder
 from tfbridge.translators.fusion import with_own_ops
-from tfbridge.translators.ir import Value
+from tfbridge.translators.ir import model
+from tfbridge.translators.ir.values import Value
 from tfbridge.translators.rewrites import Graph
 
 from .__main__ import processor, table

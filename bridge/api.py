@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from . import backends, logs, settings
-from .frontend import calls, keras_calls, plugin
-from .native import ort
+from .frontend.calls import wrappers
+from .frontend.graphs import plugin
+from .frontend.keras import keras_calls
+from .native.engines import ort
 from .runtime import warm_ups
 from .settings import Settings
 from .translators import TRANSLATORS
-from .translators.nodes import LOOP
+from .translators.graphdef.nodes import LOOP
 
 _lock = threading.RLock()
 _keywords: dict[str, object] = {}  # Of the last `enable` that had any.
@@ -127,7 +129,7 @@ def warm_up(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 def switch_on(wanted: Settings) -> None:
     """Put these settings in force, without remembering them for a later `enable()`."""
     plugin.switch(wanted)
-    if calls.are_wrapped() and calls.install():
+    if wrappers.are_wrapped() and wrappers.install():
         keras_calls.install()
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from .native import library
-from .native.layouts import COUNTERS
+from .native.core import library
+from .native.core.layouts import COUNTERS
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Every use of a private part of TensorFlow. tests/test_private.py fails when one of them moves."""
+"""Every use of a private part of TensorFlow. tests/bridge/test_private.py fails when one of them moves."""
 
 import ctypes
 import importlib
@@ -173,7 +173,7 @@ def check_call_internals() -> None:
 
 
 def eager_tensor_functions() -> list[int | None]:
-    """The addresses of the C++ functions that test, unwrap and make an EagerTensor, as native/eager.h lists them."""
+    """The addresses of the C++ functions that test, unwrap and make an EagerTensor, as eager.h lists them."""
     from tensorflow.python import _pywrap_tfe
 
     loaded = ctypes.CDLL(_pywrap_tfe.__file__)

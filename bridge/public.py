@@ -24,8 +24,8 @@ from .standalone.freezing import Frozen, freeze
 from .standalone.whole import NotOffloadable
 from .tensor import Tensor
 from .translators import Builder, Unsupported
-from .translators.ir import Static, Value
-from .translators.user_ops import translates
+from .translators.ir.values import Static, Value
+from .translators.lookup.user_ops import translates
 
 __all__ = [
     "BridgeWarning",

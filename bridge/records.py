@@ -6,7 +6,7 @@ import weakref
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .passes.context import Edge
+from .passes.analysis.context import Edge
 
 #: The oldest graphs are forgotten beyond this many.
 MAX_GRAPHS = 1000

@@ -16,7 +16,7 @@ import tensorflow as tf
 from . import machine
 from .logs import TOPICS, warn_once
 from .translators import TRANSLATORS
-from .translators.nodes import LOOP
+from .translators.graphdef.nodes import LOOP
 
 PREFIX = "TFBRIDGE_"
 EXACT = "exact"

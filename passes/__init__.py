@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 
-from ..translators.nodes import GraphDef
-from .cluster import cluster
-from .context import Context, Options
-from .encapsulate import encapsulate
-from .fold_loops import fold_loops
-from .hoist_reads import hoist_reads
-from .lift_asserts import lift_asserts
-from .mark import mark
-from .prune import prune
-from .read_tables import read_tables
-from .restore_sums import restore_sums
-from .signed_zeros import signed_zeros
-from .unfold_loops import unfold_loops
+from ..translators.graphdef.nodes import GraphDef
+from .analysis.context import Context, Options
+from .clusters.cluster import cluster
+from .clusters.encapsulate import encapsulate
+from .clusters.mark import mark
+from .clusters.prune import prune
+from .control.fold_loops import fold_loops
+from .control.unfold_loops import unfold_loops
+from .prepare.hoist_reads import hoist_reads
+from .prepare.lift_asserts import lift_asserts
+from .prepare.read_tables import read_tables
+from .prepare.restore_sums import restore_sums
+from .prepare.signed_zeros import signed_zeros
 
 PASSES: list[Callable[[GraphDef, Context], GraphDef]] = [
     restore_sums,

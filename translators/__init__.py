@@ -1,13 +1,13 @@
 """TensorFlow ops to ONNX. See docs/adding-an-op.md."""
 
 from . import ops  # noqa: F401
-from .builder import Builder
-from .errors import Invalid, Unsupported
-from .registry import TRANSLATORS
-from .subgraph import Subgraph
-from .target import Target
-from .translation import Argument, Translation, translate
-from .user_ops import user_fingerprint
+from .basics.errors import Invalid, Unsupported
+from .graphdef.subgraph import Subgraph
+from .ir.builder import Builder
+from .ir.target import Target
+from .lookup.registry import TRANSLATORS
+from .lookup.user_ops import user_fingerprint
+from .pipeline import Argument, Translation, translate
 
 __all__ = [
     "TRANSLATORS",

@@ -4,8 +4,8 @@ import threading
 from contextlib import suppress
 from functools import cache
 
-from ..native import ort
-from ..native.providers import Device
+from ..native.engines import ort
+from ..native.engines.providers import Device
 from . import catalog
 from .backend import Backend
 from .catalog import Description, Unavailable

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ..native import ort, own_ops
-from ..native.providers import Device
+from ..native.engines import ort, own_ops
+from ..native.engines.providers import Device
 from ..translators import Builder, Target, Unsupported
-from ..translators.dtypes import FLOAT32
-from ..translators.model import Model, fits_one_file, weights_path, without, write
+from ..translators.basics.dtypes import FLOAT32
+from ..translators.control.size_nodes import SIZES
+from ..translators.ir.model import Model, fits_one_file, weights_path, without, write
+from ..translators.ir.target import UNSAFE_OPTIMIZERS
 from ..translators.rewrites import CPU_PRECAUTIONS
-from ..translators.sizes import SIZES
-from ..translators.target import UNSAFE_OPTIMIZERS
 from .catalog import CPU, Description, Unavailable
 from .targets import ShapedTarget, VettedTarget
 

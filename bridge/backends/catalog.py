@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from ..native import providers
-from ..native.providers import Device, Unavailable
-from ..translators.ir import Node
+from ..native.engines import providers
+from ..native.engines.providers import Device, Unavailable
+from ..translators.ir.values import Node
 from . import cuda, limits
 
 _PLUGIN_PREFIX, _PROVIDER_SUFFIX = "onnxruntime_ep_", "ExecutionProvider"

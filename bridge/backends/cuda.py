@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import installation
-from ..native import ort, providers
-from ..native.providers import Device, Unavailable
+from ..native.engines import ort, providers
+from ..native.engines.providers import Device, Unavailable
 
 PROVIDER = "CUDAExecutionProvider"
 

@@ -7,9 +7,9 @@ docs/backends.md says what is wrong with the others.
 
 import numpy as np
 
-from ..translators.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT8
-from ..translators.ir import Node, Value
-from ..translators.symbolic import same
+from ..translators.basics.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT8
+from ..translators.ir.values import Node, Value
+from ..translators.sizes.symbolic import same
 
 
 def _ops(names: str) -> frozenset[str]:

@@ -10,9 +10,9 @@ from collections.abc import Collection
 import numpy as np
 
 from ..translators import Unsupported
-from ..translators.dtypes import FLOAT32
-from ..translators.elementwise import PREDICATES
-from ..translators.ir import Node, Value
+from ..translators.basics.dtypes import FLOAT32
+from ..translators.ir.elementwise import PREDICATES
+from ..translators.ir.values import Node, Value
 from ..translators.rewrites import Graph
 from ..translators.rewrites.exposure import hidden_errors
 

@@ -6,8 +6,8 @@ from typing import Any
 import onnx
 
 from ..translators import Target
-from ..translators.ir import Node
-from ..translators.model import single_node_model
+from ..translators.ir.model import single_node_model
+from ..translators.ir.values import Node
 from ..translators.rewrites.tails import guard_tails
 from .catalog import Description
 from .precautions import check_pass_through, keep_nans_out, refine_near_zero

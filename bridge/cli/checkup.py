@@ -12,11 +12,11 @@ import tensorflow as tf
 
 from .. import api, backends, counters, installation
 from ..diagnostics.printing import Printable, Table
-from ..native import ort
+from ..native.engines import ort
 from ..runtime import agreement
 from ..translators import Builder
-from ..translators.ir import Node
-from ..translators.model import Model
+from ..translators.ir.model import Model
+from ..translators.ir.values import Node
 from .backend_check import LongCheck, check_all
 from .console import one_line
 from .known_answers import Check

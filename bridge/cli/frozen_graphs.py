@@ -8,8 +8,8 @@ import tensorflow as tf
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from ..translators import nodes
-from ..translators.nodes import GraphDef, NodeDef
+from ..translators.graphdef import nodes
+from ..translators.graphdef.nodes import GraphDef, NodeDef
 from .console import CommandError
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")

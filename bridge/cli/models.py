@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..frontend.tracing import keras_specs
+from ..frontend.graphs.tracing import keras_specs
 from . import data_files, frozen_graphs, loading
 from .arguments import GRAPH_SUFFIXES, GivenShape
 from .console import CommandError, quiet

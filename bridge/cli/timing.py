@@ -12,7 +12,7 @@ import tensorflow as tf
 from .. import api, counters
 from ..diagnostics.printing import Printable, Table
 from ..diagnostics.rounds import interleave
-from ..frontend import plugin
+from ..frontend.graphs import plugin
 from ..settings import Settings
 from .console import Step
 from .models import Loaded

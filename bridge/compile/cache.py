@@ -26,10 +26,11 @@ import onnx
 import tensorflow as tf
 
 from .. import logs
-from ..native import ort
+from ..native.engines import ort
 from ..settings import EXACT, Settings
-from ..translators import Argument, Subgraph, nodes, user_fingerprint
-from ..translators.model import Model, aligned_empty
+from ..translators import Argument, Subgraph, user_fingerprint
+from ..translators.graphdef import nodes
+from ..translators.ir.model import Model, aligned_empty
 from . import weight_store
 from .optimizing import DTYPES
 

@@ -8,15 +8,15 @@ import numpy as np
 import xxhash
 
 from .. import backends
-from ..native import ort
+from ..native.engines import ort
 from ..settings import Settings
 from ..translators import Argument, Subgraph, Unsupported, translate
-from ..translators.dtypes import as_pairs
+from ..translators.basics.dtypes import as_pairs
+from ..translators.graphdef.subgraph import input_name
 from ..translators.precision.images import Key, clip_before_pools, measured_values
 from ..translators.precision.scales import Range
 from ..translators.precision.selection import Selection
 from ..translators.rewrites import REWRITES, Graph
-from ..translators.subgraph import input_name
 from . import statistics, weight_store
 
 #: The inputs of one call that are not compiled in, by position.

@@ -8,12 +8,13 @@ from typing import Any
 
 from .. import backends, events, logs
 from ..backends import Backend
-from ..native import library, ort
+from ..native.core import library
+from ..native.engines import ort
 from ..records import ClusterRecord
 from ..settings import EXACT, Settings
 from ..translators import Argument, Builder, Subgraph, Unsupported, translate
 from ..translators.fusion import with_own_ops
-from ..translators.model import Model
+from ..translators.ir.model import Model
 from . import cache, conditions, optimizing, weight_store
 from .calibration import Calibration
 from .variants import Variants

@@ -1,14 +1,14 @@
-"""Writes what a compilation relies on as a program that the kernel checks on every call (see native/route.h)."""
+"""Writes what a compilation relies on as a program that the kernel checks on every call (see route.h)."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..native.layouts import StepKind
+from ..native.core.layouts import StepKind
 from ..translators import Argument
-from ..translators.dtypes import INT32, INT64
-from ..translators.emitter import FOLD_LIMIT
-from ..translators.evaluator import Evaluator
-from ..translators.symbolic import Scope
+from ..translators.basics.dtypes import INT32, INT64
+from ..translators.ir.emitter import FOLD_LIMIT
+from ..translators.sizes.evaluator import Evaluator
+from ..translators.sizes.symbolic import Scope
 
 _RELATIONS = {"==": StepKind.ZERO, "!=": StepKind.NON_ZERO, ">=": StepKind.NOT_NEGATIVE}
 

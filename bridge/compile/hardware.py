@@ -8,8 +8,8 @@ import numpy as np
 
 from ..backends import Backend
 from ..translators import Builder
-from ..translators.dtypes import INT8, INT32, UINT8
-from ..translators.model import write
+from ..translators.basics.dtypes import INT8, INT32, UINT8
+from ..translators.ir.model import write
 from ..translators.precision.products import WEIGHT_BITS
 
 #: With one of these, OpenVINO computes in the type on a processor. Without, it would only convert.

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 
 from ..backends import Backend
-from ..translators.dtypes import ONNX_TYPES
+from ..translators.basics.dtypes import ONNX_TYPES
 from ..translators.fusion.own_nodes import DOMAIN
-from ..translators.model import Model, aligned_empty
+from ..translators.ir.model import Model, aligned_empty
 from .weight_store import as_bytes
 
 DTYPES = {number: dtype for dtype, number in ONNX_TYPES.items()}

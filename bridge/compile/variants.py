@@ -9,7 +9,7 @@ from .. import backends, logs
 from ..backends import Backend
 from ..settings import EXACT, Settings
 from ..translators import Argument, Subgraph
-from ..translators.dtypes import BFLOAT16, FLOAT16
+from ..translators.basics.dtypes import BFLOAT16, FLOAT16
 from ..translators.precision.halves import compute_in_half, has_weighted_layers
 from ..translators.precision.images import clip_before_pools, measured_values, quantize_images
 from ..translators.precision.products import INTEGER_PRODUCTS, WEIGHT_BITS, quantize_products

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import deviation
-from ..passes.graph import computes
+from ..passes.analysis.graph import computes
 from ..runtime import reference
 from ..runtime.unattached import UnattachedCluster
 from ..settings import Settings
-from ..translators import Subgraph, Unsupported, nodes
+from ..translators import Subgraph, Unsupported
 from ..translators.control.list_ops import VARIANT
-from ..translators.nodes import NodeDef, Port
+from ..translators.graphdef import nodes
+from ..translators.graphdef.nodes import NodeDef, Port
 
 
 @dataclass(frozen=True)

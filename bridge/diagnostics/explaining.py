@@ -3,13 +3,14 @@
 from typing import Any
 
 from .. import api, private, records
-from ..frontend import bypass, capture, functions, pipeline, xla
-from ..frontend.tracing import Trace, trace
+from ..frontend.calls import functions, xla
+from ..frontend.graphs import bypass, capture, pipeline
+from ..frontend.graphs.tracing import Trace, trace
 from ..passes import Context
-from ..passes.graph import XLA_REASON
+from ..passes.analysis.graph import XLA_REASON
 from ..runtime import controllers
 from ..settings import Settings
-from ..translators.nodes import GraphDef
+from ..translators.graphdef.nodes import GraphDef
 from .reports import Report, summarize
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import counters, events, logs, records
-from ..passes.context import Edge
+from ..passes.analysis.context import Edge
 from ..records import ClusterRecord, DeclinedNode, GraphRecord
 from .gains import FunctionActivity, in_plain_words, summarize_functions
 from .printing import Printable, Table, counted

@@ -11,17 +11,17 @@ import numpy as np
 import tensorflow as tf
 
 from .. import api, private
-from ..frontend import capture
-from ..frontend.tracing import Trace, trace
+from ..frontend.graphs import capture
+from ..frontend.graphs.tracing import Trace, trace
 from ..logs import warn_once
 from ..passes import Context
-from ..passes.context import Cluster
-from ..passes.graph import computes
+from ..passes.analysis.context import Cluster
+from ..passes.analysis.graph import computes
 from ..runtime import agreement, reference
 from ..runtime.unattached import UnattachedCluster
 from ..settings import Settings
 from ..translators import Unsupported
-from ..translators.nodes import GraphDef, NodeDef
+from ..translators.graphdef.nodes import GraphDef, NodeDef
 from .differences import Difference, Tolerance, first_in_cluster, producer
 from .explaining import rewritten
 from .printing import Printable, Table, counted

@@ -11,8 +11,8 @@ from ..diagnostics.reports import summarize
 from ..passes import Context
 from ..records import GraphRecord
 from ..settings import Settings
-from ..translators.composite import expanded
-from ..translators.nodes import GraphDef
+from ..translators.graphdef.composite import expanded
+from ..translators.graphdef.nodes import GraphDef
 from . import dot, files, outcomes, page, pbtxt, picture, updates
 from .models import write_models
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ..passes.graph import Index, plain_op
-from ..translators.nodes import NodeDef
+from ..passes.analysis.graph import Index, plain_op
+from ..translators.graphdef.nodes import NodeDef
 
 _SWITCHES = ("Switch", "_SwitchN")
 _DEEPEST = 8  # Blocks within more than this many others get no box of their own.

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from ..diagnostics.printing import counted
-from ..passes.context import Edge
-from ..translators.probe import PartialShape
+from ..passes.analysis.context import Edge
+from ..translators.lookup.probe import PartialShape
 from .pbtxt import describe_type
 
 

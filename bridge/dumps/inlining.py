@@ -1,9 +1,9 @@
 """Opens the whole loops and branches in a cluster, so that the page can show the user's own nodes."""
 
-from ..translators import nodes
-from ..translators.composite import expanded
-from ..translators.nodes import GraphDef, Port
-from ..translators.subgraph import input_name, output_name
+from ..translators.graphdef import nodes
+from ..translators.graphdef.composite import expanded
+from ..translators.graphdef.nodes import GraphDef, Port
+from ..translators.graphdef.subgraph import input_name, output_name
 
 _GLUE = tuple(make(0).removesuffix("0") for make in (input_name, output_name))
 

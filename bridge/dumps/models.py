@@ -6,7 +6,7 @@ from pathlib import Path
 from .. import events
 from ..backends import Backend
 from ..records import ClusterRecord
-from ..translators.model import Model, weights_path
+from ..translators.ir.model import Model, weights_path
 from . import files
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..diagnostics.reports import TensorInfo
-from ..translators.nodes import AttrValue, GraphDef, NodeDef
+from ..translators.graphdef.nodes import AttrValue, GraphDef, NodeDef
 
 _LARGE_BYTES = 1024  # A larger tensor or string is left out.
 _PREVIEW = 8  # The values shown of a tensor that is.

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..diagnostics.printing import counted
-from ..passes.context import Cluster, Context, Edge
-from ..passes.encapsulate import OP
-from ..passes.graph import Index, computes
-from ..translators import nodes
-from ..translators.nodes import GraphDef, NodeDef
+from ..passes.analysis.context import Cluster, Context, Edge
+from ..passes.analysis.graph import Index, computes
+from ..passes.clusters.encapsulate import OP
+from ..translators.graphdef import nodes
+from ..translators.graphdef.nodes import GraphDef, NodeDef
 from .boxes import Box, Picture
 from .crossings import crossing, describe_edges
 from .inlining import inlined

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ..diagnostics.printing import counted
-from ..passes.context import Edge
-from ..passes.graph import Index, plain_op
+from ..passes.analysis.context import Edge
+from ..passes.analysis.graph import Index, plain_op
 from .boxes import Box, Link, Picture
 from .control_flow import STEERING, Block, Path, find_paths
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 
 import tensorflow as tf
 
-from ..passes.context import Context
-from ..passes.graph import Index, plain_op
-from ..translators import nodes
-from ..translators.nodes import NodeDef, Port
-from ..translators.probe import PartialShape
+from ..passes.analysis.context import Context
+from ..passes.analysis.graph import Index, plain_op
+from ..translators.graphdef import nodes
+from ..translators.graphdef.nodes import NodeDef, Port
+from ..translators.lookup.probe import PartialShape
 from .boxes import Variable
 from .crossings import count_bytes
 from .pbtxt import describe_type

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import deviation
-from ..translators import Subgraph, Unsupported, nodes
-from ..translators.composite import expanded
-from ..translators.dtypes import BFLOAT16, COMPLEX64, FLOAT16, FLOAT32, from_tensorflow
+from ..translators import Subgraph, Unsupported
+from ..translators.basics.dtypes import BFLOAT16, COMPLEX64, FLOAT16, FLOAT32, from_tensorflow
+from ..translators.graphdef import nodes
+from ..translators.graphdef.composite import expanded
 from . import noise, reference
 
 #: The error allowed, relative to an output's largest value, by the coarsest type that the cluster computes in.

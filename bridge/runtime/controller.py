@@ -7,11 +7,11 @@ from typing import Any
 
 from .. import counters, logs, private, records
 from ..compile.compiler import Compilation, Compiler, inputs_read
-from ..native import library
-from ..native.layouts import NEVER
-from ..native.tensors import inputs_of
+from ..native.core import library
+from ..native.core.layouts import NEVER
+from ..native.host.tensors import inputs_of
 from ..translators import Subgraph
-from ..translators.nodes import GraphDef
+from ..translators.graphdef.nodes import GraphDef
 from . import background, configurations, copies, memory, precision, referee, warm_ups
 from .routes import Route
 from .signatures import Signatures

@@ -6,8 +6,9 @@ import os
 import threading
 from typing import Any
 
-from ..native import layouts, library, ort
-from ..native.layouts import COUNTERS, NEVER, TENSORFLOW, Event
+from ..native.core import layouts, library
+from ..native.core.layouts import COUNTERS, NEVER, TENSORFLOW, Event
+from ..native.engines import ort
 from ..settings import EXACT
 from . import background, warm_ups
 from .controller import ClusterController, Fault

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import logs
-from ..native.layouts import CopyReason
+from ..native.core.layouts import CopyReason
 
 _REASONS = {
     CopyReason.INPUT: "an input that the device does not hold",

@@ -4,7 +4,7 @@ import collections
 import threading
 from weakref import WeakKeyDictionary
 
-from ..native import ort
+from ..native.engines import ort
 from ..records import ClusterRecord
 from ..settings import Settings
 from .routes import Route, trial_bytes

@@ -10,9 +10,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..translators import Subgraph, nodes
-from ..translators.composite import expanded
-from ..translators.nodes import GraphDef, NodeDef
+from ..translators import Subgraph
+from ..translators.graphdef import nodes
+from ..translators.graphdef.composite import expanded
+from ..translators.graphdef.nodes import GraphDef, NodeDef
 
 #: The relative size of the noise: about 100 roundings, and a few in half precision.
 _SIZES = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import deviation, logs
 from ..compile.calibration import Calibration
-from ..native.tensors import HeldTensor
+from ..native.host.tensors import HeldTensor
 from ..records import ClusterRecord
 from ..settings import EXACT, Settings
 from ..translators import Argument, Subgraph

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from ..native.layouts import TENSORFLOW
+from ..native.core.layouts import TENSORFLOW
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 9
 _CLEAR_LEAD = 1.3  # With this lead, the fewest rounds decide.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .. import events, logs, private
-from ..native.layouts import TENSORFLOW, Outcome
-from ..native.tensors import HeldTensor, inputs_of
+from ..native.core.layouts import TENSORFLOW, Outcome
+from ..native.host.tensors import HeldTensor, inputs_of
 from ..records import GUARDED, ON_TRIAL, ClusterRecord
 from ..settings import EXACT, Settings
 from ..translators import Subgraph

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..native import plans
-from ..native.layouts import Mode
+from ..native.core.layouts import Mode
+from ..native.direct import plans
 from ..translators import Subgraph
 from . import unattached
 

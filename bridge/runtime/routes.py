@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..compile.compiler import Compilation, Engine
-from ..native import layouts, library, ort
-from ..native.layouts import NEVER, TENSORFLOW, InputKind
+from ..native.core import layouts, library
+from ..native.core.layouts import NEVER, TENSORFLOW, InputKind
+from ..native.engines import ort
 from ..settings import EXACT, Settings
 from .race import Race
 from .weights import FrozenVariable

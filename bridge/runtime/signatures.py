@@ -6,9 +6,9 @@ A cluster's first compilation is for fixed shapes. Later ones are symbolic in wh
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..native.tensors import HeldTensor
+from ..native.host.tensors import HeldTensor
 from ..translators import Argument
-from ..translators.emitter import FOLD_LIMIT
+from ..translators.ir.emitter import FOLD_LIMIT
 
 #: After this many calls that were each unlike all before, the shapes are taken to be ever changing.
 _MOST_NEW_CALLS = 8

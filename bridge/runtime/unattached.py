@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from .. import records
-from ..native import plans
-from ..native.layouts import Mode
-from ..native.plans import NativeCluster, Plan, PlanBuilder
-from ..passes.context import Cluster, Edge
-from ..passes.encapsulate import kernel_node
+from ..native.core.layouts import Mode
+from ..native.direct import plans
+from ..native.direct.plans import NativeCluster, Plan, PlanBuilder
+from ..passes.analysis.context import Cluster, Edge
+from ..passes.clusters.encapsulate import kernel_node
 from ..records import GUARDED, ON_TRIAL
 from ..settings import EXACT, Settings
 from ..translators import Subgraph, Unsupported

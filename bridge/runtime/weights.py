@@ -8,8 +8,8 @@ not own, such as a NumPy array's: that one is compared byte by byte with a copy.
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ..native.layouts import InputKind
-from ..native.tensors import HeldTensor
+from ..native.core.layouts import InputKind
+from ..native.host.tensors import HeldTensor
 from ..translators import Argument
 
 #: Weights are frozen again after resting through calls that took this many times as long as a compilation.

@@ -9,14 +9,14 @@ from typing import Any
 import onnx
 
 from .. import backends
-from ..frontend.tracing import Trace, trace
+from ..frontend.graphs.tracing import Trace, trace
 from ..settings import Settings
 from ..translators import Target, Unsupported
-from ..translators.dtypes import ONNX_TYPES, PARTS, from_tensorflow
-from ..translators.ir import Node
-from ..translators.model import OPSET, Model
+from ..translators.basics.dtypes import ONNX_TYPES, PARTS, from_tensorflow
+from ..translators.graphdef.subgraph import input_name, output_name
+from ..translators.ir.model import OPSET, Model
+from ..translators.ir.values import Node
 from ..translators.rewrites import REWRITES
-from ..translators.subgraph import input_name, output_name
 from . import open_sizes, whole
 from .joining import rename_reads
 from .shielding import shield

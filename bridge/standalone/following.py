@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..translators import Builder, Subgraph, Unsupported, nodes
-from ..translators.dispatch import static_positions, translate_node
-from ..translators.dtypes import INT32, INT64
-from ..translators.elementwise import OPS
-from ..translators.ir import Value
-from ..translators.nodes import NodeDef
+from ..translators import Builder, Subgraph, Unsupported
+from ..translators.basics.dtypes import INT32, INT64
+from ..translators.control.size_nodes import compute_sizes
+from ..translators.graphdef import nodes
+from ..translators.graphdef.nodes import NodeDef
+from ..translators.graphdef.subgraph import input_name
+from ..translators.ir.elementwise import OPS
+from ..translators.ir.values import Value
+from ..translators.lookup.dispatch import static_positions, translate_node
 from ..translators.rewrites import Graph
-from ..translators.sizes import compute_sizes
-from ..translators.subgraph import input_name
-from ..translators.symbolic import Dim, Symbolic
+from ..translators.sizes.symbolic import Dim, Symbolic
 from . import open_operands
 
 #: An expression, and how it relates to 0.

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from .. import api, private
 from ..compile.compiler import inputs_read
-from ..frontend.tracing import Trace, trace
+from ..frontend.graphs.tracing import Trace, trace
 from ..runtime.unattached import UnattachedCluster
 from ..settings import Settings
 from ..translators import Unsupported

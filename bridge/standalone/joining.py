@@ -10,8 +10,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from ..translators import Unsupported
-from ..translators.model import Model
-from ..translators.sizes import SIZES
+from ..translators.control.size_nodes import SIZES
+from ..translators.ir.model import Model
 
 CHECK = "tfbridge_check"
 

@@ -8,12 +8,13 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..translators import Builder, nodes
-from ..translators.dtypes import FLOAT32
-from ..translators.errors import require
-from ..translators.ir import Value
-from ..translators.nodes import NodeDef
-from ..translators.symbolic import Dim, Symbolic, maximum, minimum, product
+from ..translators import Builder
+from ..translators.basics.dtypes import FLOAT32
+from ..translators.basics.errors import require
+from ..translators.graphdef import nodes
+from ..translators.graphdef.nodes import NodeDef
+from ..translators.ir.values import Value
+from ..translators.sizes.symbolic import Dim, Symbolic, maximum, minimum, product
 
 
 def without_special_values(b: Builder, node: NodeDef, operands: list[Value]) -> list[Value]:

@@ -14,12 +14,12 @@ import onnx
 
 from ..logs import warn_once
 from ..translators import Argument, Builder, Invalid, Subgraph, Target, Unsupported, translate
-from ..translators.dtypes import INT32, INT64
-from ..translators.model import Model
+from ..translators.basics.dtypes import INT32, INT64
+from ..translators.graphdef.subgraph import output_name
+from ..translators.ir.model import Model
+from ..translators.pipeline import GUARD
 from ..translators.rewrites import Graph
-from ..translators.subgraph import output_name
-from ..translators.symbolic import Symbolic
-from ..translators.translation import GUARD
+from ..translators.sizes.symbolic import Symbolic
 from .following import Condition, Follower, Variable, matters
 from .joining import Fork, Joiner, Leaf
 from .samples import SMALL, USUAL, Samples, parts

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..translators import Unsupported, nodes
-from ..translators.dtypes import from_tensorflow
-from ..translators.nodes import GraphDef, NodeDef
+from ..translators import Unsupported
+from ..translators.basics.dtypes import from_tensorflow
+from ..translators.graphdef import nodes
+from ..translators.graphdef.nodes import GraphDef, NodeDef
 
 REFERENCE_VARIABLES = frozenset(["Variable", "VariableV2"])
 REFERENCE_ASSIGNMENTS = frozenset(["Assign", "AssignAdd", "AssignSub"])

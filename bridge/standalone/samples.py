@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..translators.evaluator import Evaluator
-from ..translators.symbolic import RELATIONS, Atom, Scope, Symbolic
+from ..translators.sizes.evaluator import Evaluator
+from ..translators.sizes.symbolic import RELATIONS, Atom, Scope, Symbolic
 from .following import Condition, Variable
 
 #: The value of a variable that nothing has chosen. It suits the strides and windows of image models.

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..frontend import capture
-from ..frontend.tracing import Parameter, Trace
-from ..passes import PASSES, Context, mark
-from ..passes.constructs import CONTROL_FLOW
-from ..passes.graph import ASSIGNMENTS, Index, bare
-from ..passes.variables import Variables
+from ..frontend.graphs import capture
+from ..frontend.graphs.tracing import Parameter, Trace
+from ..passes import PASSES, Context
+from ..passes.analysis.graph import ASSIGNMENTS, Index, bare
+from ..passes.analysis.variables import Variables
+from ..passes.clusters.mark import mark
+from ..passes.control.constructs import CONTROL_FLOW
 from ..records import DeclinedNode
 from ..settings import Settings
-from ..translators import Subgraph, Target, Unsupported, nodes
-from ..translators.dtypes import from_tensorflow
-from ..translators.nodes import GraphDef, NodeDef, Port
-from ..translators.subgraph import input_name
+from ..translators import Subgraph, Target, Unsupported
+from ..translators.basics.dtypes import from_tensorflow
+from ..translators.graphdef import nodes
+from ..translators.graphdef.nodes import GraphDef, NodeDef, Port
+from ..translators.graphdef.subgraph import input_name
 from . import resources
 
 _NAMED = 12  # Nodes in an error's message.

@@ -12,8 +12,9 @@ import tensorflow as tf
 
 import tfbridge
 from tfbridge import api, records
-from tfbridge.frontend import call_race, chooser, keras_traces
-from tfbridge.native.layouts import TENSORFLOW
+from tfbridge.frontend.calls import call_race, chooser
+from tfbridge.frontend.keras import keras_traces
+from tfbridge.native.core.layouts import TENSORFLOW
 from tfbridge.runtime import race
 
 

@@ -9,11 +9,12 @@ from tensorflow.python.framework import op_def_library
 
 import tfbridge
 from tfbridge import backends
-from tfbridge.native.ort import OrtError
-from tfbridge.passes.graph import computes
-from tfbridge.translators import Argument, Invalid, Subgraph, Unsupported, nodes, translate
-from tfbridge.translators.dtypes import BFLOAT16, as_pairs
-from tfbridge.translators.subgraph import input_name
+from tfbridge.native.engines.ort import OrtError
+from tfbridge.passes.analysis.graph import computes
+from tfbridge.translators import Argument, Invalid, Subgraph, Unsupported, translate
+from tfbridge.translators.basics.dtypes import BFLOAT16, as_pairs
+from tfbridge.translators.graphdef import nodes
+from tfbridge.translators.graphdef.subgraph import input_name
 
 from .bridge import bridged, cluster_reasons, declined
 

@@ -7,7 +7,7 @@ import pytest
 
 from tfbridge import backends
 
-#: The backend with memory of its own that tests/test_devices.py runs on.
+#: The backend with memory of its own that tests/bridge/backends/test_devices.py runs on.
 DEVICE_BACKEND = os.environ.get("TEST_BACKEND") or "webgpu"
 
 

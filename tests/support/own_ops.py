@@ -8,12 +8,13 @@ import pytest
 
 from support.bridge import assert_close, assert_offloaded, bridged, function
 from tfbridge import backends
-from tfbridge.native import own_ops
-from tfbridge.translators import Builder, model
+from tfbridge.native.engines import own_ops
+from tfbridge.translators import Builder
+from tfbridge.translators.control.size_nodes import compute_sizes
 from tfbridge.translators.fusion import with_own_ops
+from tfbridge.translators.graphdef.subgraph import input_name
+from tfbridge.translators.ir import model
 from tfbridge.translators.rewrites import Graph
-from tfbridge.translators.sizes import compute_sizes
-from tfbridge.translators.subgraph import input_name
 
 CPU = backends.resolve("cpu")[0]
 INSTRUCTIONS = ("avx512", "avx2", "portable")

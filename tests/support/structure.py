@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from support.bridge import assert_close, assert_offloaded, bridged, function
 from support.cases import floats
-from tfbridge.translators.target import UNSAFE_OPTIMIZERS
+from tfbridge.translators.ir.target import UNSAFE_OPTIMIZERS
 
 
 def models(fn, *args, changing=(), check=assert_close):

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..ir import Body, Node, Value, ordered
+from ..basics.dtypes import FLOAT32
+from ..ir.builder import Builder
+from ..ir.values import Body, Node, Value, ordered
 from ..rewrites import GUARD, Graph
 
 

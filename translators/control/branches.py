@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ..builder import Builder
-from ..dtypes import BOOL, INT64, PARTS
-from ..errors import Invalid, Unsupported
-from ..ir import Node, Value
-from ..subgraph import Subgraph
-from ..symbolic import Dim, Symbolic, same
+from ..basics.dtypes import BOOL, INT64, PARTS
+from ..basics.errors import Invalid, Unsupported
+from ..graphdef.subgraph import Subgraph
+from ..ir.builder import Builder
+from ..ir.values import Node, Value
+from ..sizes.symbolic import Dim, Symbolic, same
 from . import integers, lists
 from .lists import Item, Maybe, Scatter, TensorList
 from .loops import Run, results, truth

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from .. import nodes
-from ..nodes import Port
-from ..subgraph import Subgraph
+from ..graphdef import nodes
+from ..graphdef.nodes import Port
+from ..graphdef.subgraph import Subgraph
 
 _INTEGERS = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
 _SIGNS = {"Add": (1, 1), "AddV2": (1, 1), "Sub": (1, -1)}

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import INT64
-from ..errors import require
-from ..evaluator import Evaluator
-from ..ir import Value
-from ..scaled import Scaled
-from ..symbolic import FUNCTIONS, Dim, Symbolic, maximum, minimum, same
+from ..basics.dtypes import INT64
+from ..basics.errors import require
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..sizes.evaluator import Evaluator
+from ..sizes.scaled import Scaled
+from ..sizes.symbolic import FUNCTIONS, Dim, Symbolic, maximum, minimum, same
 
 #: What a translator is told of an integer from the data. It is neither of the special sizes, 0 and 1.
 GUESS = 2

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from .. import nodes
-from ..builder import Builder
-from ..dtypes import BOOL, FLOAT32, HALVES, INT32, INT64, PARTS, from_tensorflow
-from ..errors import Unsupported, require
-from ..ir import Value
-from ..nodes import NodeDef
+from ..basics.dtypes import BOOL, FLOAT32, HALVES, INT32, INT64, PARTS, from_tensorflow
+from ..basics.errors import Unsupported, require
+from ..graphdef import nodes
+from ..graphdef.nodes import NodeDef
+from ..ir.builder import Builder
+from ..ir.values import Value
 from ..ops.indexing import checked
-from ..symbolic import Dim, maximum, never_negative, same
+from ..sizes.symbolic import Dim, maximum, never_negative, same
 from . import integers, lists
 from .integers import check
 from .lists import Claim, Earlier, Item, Maybe, Put, Scatter, Span, TensorList

@@ -12,12 +12,12 @@ from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import INT64
-from ..errors import Invalid, Unsupported
-from ..ir import Value
+from ..basics.dtypes import INT64
+from ..basics.errors import Invalid, Unsupported
+from ..ir.builder import Builder
+from ..ir.values import Value
 from ..ops.indexing import scatter_rows
-from ..symbolic import Dim, Shape, never_negative, same
+from ..sizes.symbolic import Dim, Shape, never_negative, same
 from . import integers
 
 #: What is known of the shape of a list's elements. None stands for an unknown rank or size.

@@ -6,13 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .. import nodes
-from ..builder import Builder
-from ..dtypes import BOOL, HALVES, INT64, from_tensorflow
-from ..errors import Invalid, Unsupported, require
-from ..ir import Value
-from ..subgraph import Subgraph
-from ..symbolic import Dim, ceil_div, maximum, minimum, never_negative
+from ..basics.dtypes import BOOL, HALVES, INT64, from_tensorflow
+from ..basics.errors import Invalid, Unsupported, require
+from ..graphdef import nodes
+from ..graphdef.subgraph import Subgraph
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..sizes.symbolic import Dim, ceil_div, maximum, minimum, never_negative
 from . import integers
 from .counters import Counters, Limit
 from .lists import Item, TensorList

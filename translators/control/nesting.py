@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import BOOL, FLOAT32
-from ..ir import Body, Node, Value, ordered
-from ..symbolic import Dim, Symbolic, same
+from ..basics.dtypes import BOOL, FLOAT32
+from ..ir.builder import Builder
+from ..ir.values import Body, Node, Value, ordered
+from ..sizes.symbolic import Dim, Symbolic, same
 from . import integers
 
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import composite, nodes
-from ..builder import Builder
-from ..dispatch import static_positions, translate_node, widen
-from ..dtypes import INT32, INT64
-from ..errors import Unsupported
-from ..ir import Value
-from ..nodes import NodeDef
-from ..subgraph import Subgraph, output_name
-from ..symbolic import Dim, never_negative
+from ..basics.dtypes import INT32, INT64
+from ..basics.errors import Unsupported
+from ..graphdef import composite, nodes
+from ..graphdef.nodes import NodeDef
+from ..graphdef.subgraph import Subgraph, output_name
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.dispatch import static_positions, translate_node, widen
+from ..sizes.symbolic import Dim, never_negative
 from . import branches, integers, loops
 from .list_ops import LIST_OPS, is_list_op
 from .lists import Item

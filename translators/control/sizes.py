@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import INT64
-from ..ir import Body, Node, Value, ordered
-from ..symbolic import Dim, Symbolic, maximum, same
+from ..basics.dtypes import INT64
+from ..ir.builder import Builder
+from ..ir.values import Body, Node, Value, ordered
+from ..sizes.symbolic import Dim, Symbolic, maximum, same
 from . import integers
 
 

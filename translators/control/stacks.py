@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from networkx.utils import UnionFind
 
-from ..elementwise import OPS
-from ..ir import Node, Value
+from ..ir.elementwise import OPS
+from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import operands
-from ..symbolic import Dim, same, same_shape
+from ..sizes.symbolic import Dim, same, same_shape
 
 _MOST_PARTS = 8
 

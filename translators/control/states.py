@@ -11,12 +11,12 @@ from typing import Protocol
 
 import numpy as np
 
-from ..builder import Builder
-from ..dispatch import widen
-from ..dtypes import INT64, PARTS
-from ..errors import Unsupported
-from ..ir import Node, Value
-from ..symbolic import Dim, Shape, Symbolic, hint, product, same
+from ..basics.dtypes import INT64, PARTS
+from ..basics.errors import Unsupported
+from ..ir.builder import Builder
+from ..ir.values import Node, Value
+from ..lookup.dispatch import widen
+from ..sizes.symbolic import Dim, Shape, Symbolic, hint, product, same
 from . import integers, lists
 from .lists import Earlier, Item, Put, Rows, Scatter, Span, TensorList, Write
 from .nesting import Nest

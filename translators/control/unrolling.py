@@ -5,10 +5,10 @@ Chains of elementwise ops then fuse across turns too. No value changes.
 
 from typing import Any
 
-from ..builder import Builder
-from ..ir import Body, Node, Value, ordered
+from ..ir.builder import Builder
+from ..ir.values import Body, Node, Value, ordered
 from ..rewrites import Graph
-from ..symbolic import hint
+from ..sizes.symbolic import hint
 from . import integers
 
 _FACTORS = (5, 4, 3, 2)  # The first that divides the number of turns is taken.

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
+from ..conv.networks import fuse_layers
+from ..conv.windows import keep_channels_last
 from ..rewrites import REWRITES, Graph, finish_for_cpu, restore_tails
 from .chains import fuse_chains
-from .networks import fuse_layers
 from .preparing import broadcast_late, recompute_cheap_steps, sum_at_once
 from .products import transpose_small_operands
 from .rows import add_rows
 from .tiny import fuse_tiny_tensors
-from .windows import keep_channels_last
 
 
 def with_own_ops(rewrites: Sequence[Callable[[Graph], None]]) -> list[Callable[[Graph], None]]:

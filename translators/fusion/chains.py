@@ -6,11 +6,11 @@ are grouped differently, and exp, log and tanh differ by a few roundings.
 
 from collections import defaultdict
 
-from ..builder import Builder
-from ..ir import Node, Value
+from ..ir.builder import Builder
+from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import operands
-from ..symbolic import Shape, same
+from ..sizes.symbolic import Shape, same
 from . import grids
 from .formulas import REDUCTIONS, spell
 from .grouping import Group, group_links

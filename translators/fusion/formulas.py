@@ -4,7 +4,7 @@ import math
 from functools import reduce
 from typing import Any
 
-from ..ir import Node
+from ..ir.values import Node
 from ..rewrites.matching import operands, scalar
 from .program import Code, Steps, Term
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..symbolic import Dim, Shape, hint, product, same
+from ..sizes.symbolic import Dim, Shape, hint, product, same
 
 MAX_RANK = 6
 #: A block lies within the last two axes. With fewer elements than this, its steps cost more to start than to run.

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from networkx.utils import UnionFind
 
-from ..ir import Node
+from ..ir.values import Node
 from ..rewrites import Graph
 from ..rewrites.matching import operands
-from ..symbolic import Shape, product
+from ..sizes.symbolic import Shape, product
 from . import grids
 from .links import Link
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8
-from ..ir import Node, Value
+from ..basics.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8
+from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.blocked import blocked_values
 from ..rewrites.matching import operands, reduced_axes
-from ..symbolic import Dim, Shape, same_shape
+from ..sizes.symbolic import Dim, Shape, same_shape
 from . import grids
 from .formulas import REDUCTIONS, has_formula
 from .views import View, Views, dense_strides, has_known_shape

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder
-from ..ir import Node, Value
-from ..symbolic import Dim, Shape, Symbolic, same
+from ..ir.builder import Builder
+from ..ir.values import Node, Value
+from ..sizes.symbolic import Dim, Shape, Symbolic, same
 
 DOMAIN = "tfbridge"
 

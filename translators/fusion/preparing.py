@@ -1,11 +1,11 @@
 """Undoes forms that suit ORT's own kernels and would cut a chain short."""
 
-from ..builder import Builder
-from ..dtypes import BOOL
-from ..ir import Node, Value
+from ..basics.dtypes import BOOL
+from ..ir.builder import Builder
+from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import long_axes, made_by, operands, reduced_axes
-from ..symbolic import hint, product, same_shape
+from ..sizes.symbolic import hint, product, same_shape
 from .formulas import has_formula
 from .links import FLOATS, as_link, find_links, left_to_ort
 from .views import Views, spread_from

@@ -1,9 +1,9 @@
 """ORT's matrix kernel copies a left operand to transpose it, which can take as long as a narrow product itself."""
 
-from ..ir import Node, Value
+from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import attribute, made_by, operands
-from ..symbolic import hint
+from ..sizes.symbolic import hint
 
 _LARGE = 1 << 15
 

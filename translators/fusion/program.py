@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import ONNX_TYPES
-from ..ir import Value
-from ..symbolic import Dim, Shape, Symbolic, product, same
+from ..basics.dtypes import ONNX_TYPES
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..sizes.symbolic import Dim, Shape, Symbolic, product, same
 from .own_nodes import own_node, real_bits
 from .views import View
 

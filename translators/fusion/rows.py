@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..dtypes import FLOAT32, INT64
-from ..ir import Node, Value
+from ..basics.dtypes import FLOAT32, INT64
+from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import made_by, operands
-from ..symbolic import same
+from ..sizes.symbolic import same
 from .own_nodes import own_node
 from .views import Views, has_known_shape, only_number
 

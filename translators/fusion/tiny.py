@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import BOOL
-from ..ir import Node, Value
+from ..basics.dtypes import BOOL
+from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import operands, reduced_axes
 from .formulas import REDUCTIONS, has_formula, spell

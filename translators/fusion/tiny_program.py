@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import BOOL, ONNX_TYPES
-from ..ir import Value
+from ..basics.dtypes import BOOL, ONNX_TYPES
+from ..ir.builder import Builder
+from ..ir.values import Value
 from .own_nodes import own_node, real_bits
 from .program import Code, Term
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import Node, Value
+from ..ir.values import Node, Value
 from ..rewrites.matching import long_axes, made_by, operands
-from ..symbolic import Dim, Shape, Symbolic, product, same, same_shape
+from ..sizes.symbolic import Dim, Shape, Symbolic, product, same, same_shape
 
 
 class View(NamedTuple):

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from ..builder import Builder
-from ..errors import Unsupported
-from ..ir import Value
-from ..registry import translates
+from ..basics.errors import Unsupported
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
 from .elementary import log1p, tanh
 from .operands import kernel_or, labelled, require_same_shape
 from .special import erfc

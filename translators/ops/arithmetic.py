@@ -4,10 +4,10 @@ from functools import reduce
 
 import numpy as np
 
-from ..builder import Builder
-from ..errors import Unsupported, require
-from ..ir import Value
-from ..registry import translates
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
 from .complex import multiply, partwise
 from .elementary import log1p
 from .operands import broadcast_shape, require_same_shape, unless_zero

@@ -4,11 +4,11 @@ from functools import reduce
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import INT32, PARTS, UINT8, UINT32, UINT64
-from ..errors import Unsupported, require
-from ..ir import Value
-from ..registry import translates
+from ..basics.dtypes import INT32, PARTS, UINT8, UINT32, UINT64
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
 from .operands import broadcast_shape
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ..builder import Builder
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import Dim, product
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, product
 from .shape_operands import margins, vector
 
 

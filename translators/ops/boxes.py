@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import FLOAT32, INT32, INT64
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import Dim, minimum, product
+from ..basics.dtypes import FLOAT32, INT32, INT64
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, minimum, product
 from .data_guards import guard_finite
 from .indexing import checked, scatter_rows
 from .resizing import lerp, rounded

@@ -3,12 +3,12 @@
 import ml_dtypes
 import numpy as np
 
-from .. import scaled
-from ..builder import Builder
-from ..dispatch import widen
-from ..dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INT32, INT64, PARTS
-from ..ir import Value
-from ..registry import translates
+from ..basics.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INT32, INT64, PARTS
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.dispatch import widen
+from ..lookup.registry import translates
+from ..sizes import scaled
 from .complex import join, parts, partwise
 
 #: The conversions on which `Truncate` has an effect.

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import PARTS
-from ..elementwise import broadcast
-from ..errors import Unsupported
-from ..ir import Value
-from ..registry import translates
-from ..symbolic import same
+from ..basics.dtypes import PARTS
+from ..basics.errors import Unsupported
+from ..ir.builder import Builder
+from ..ir.elementwise import broadcast
+from ..ir.values import Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import same
 from .operands import broadcast_shape
 
 

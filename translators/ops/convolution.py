@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..errors import Unsupported, require
-from ..ir import Value
-from ..registry import translates
-from ..symbolic import Dim, product
+from ..basics.dtypes import FLOAT32
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, product
 from .activations import fused
 from .normalization import normalize, require_vectors
 from .windows import Layout, Window, only_float32, total

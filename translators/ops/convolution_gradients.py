@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..errors import Unsupported
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import Dim, hint, maximum, product
+from ..basics.dtypes import FLOAT32
+from ..basics.errors import Unsupported
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, hint, maximum, product
 from .convolution import (
     as_grouped,
     group_count,

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import HALVES, INT32, INT64
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..registry import translates
-from ..scaled import Scaled
-from ..symbolic import Dim, Symbolic, ceil_div, same
+from ..basics.dtypes import HALVES, INT32, INT64
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.scaled import Scaled
+from ..sizes.symbolic import Dim, Symbolic, ceil_div, same
 from .shape_operands import require_scalar, scalar, sizes
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..builder import Builder
-from ..ir import Value
+from ..ir.builder import Builder
+from ..ir.values import Value
 
 
 def guard_finite(b: Builder, x: Value) -> None:

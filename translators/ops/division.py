@@ -4,11 +4,11 @@ import operator
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import PARTS
-from ..errors import require
-from ..ir import Value
-from ..registry import translates
+from ..basics.dtypes import PARTS
+from ..basics.errors import require
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
 from .complex import divide, join, parts
 from .operands import broadcast_shape, unless_zero
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from ..builder import Builder
-from ..dtypes import PARTS
-from ..elementwise import broadcast
-from ..errors import Unsupported, require
-from ..ir import Value
-from ..registry import translates
-from ..symbolic import Dim, product
+from ..basics.dtypes import PARTS
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.elementwise import broadcast
+from ..ir.values import Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, product
 from .reductions import sum_over
 
 #: A letter of the equation, or the position of an axis within an ellipsis, counted from its end.

@@ -5,11 +5,11 @@ ORT's `Where` costs as much as ten multiplications, so the formulas avoid branch
 
 import math
 
-from ..builder import Builder
-from ..dtypes import FLOAT32, FLOAT64, PARTS
-from ..errors import Unsupported
-from ..ir import Value
-from ..registry import translates
+from ..basics.dtypes import FLOAT32, FLOAT64, PARTS
+from ..basics.errors import Unsupported
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
 from .complex import join, parts
 from .operands import broadcast_shape, kernel_or, labelled
 

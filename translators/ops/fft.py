@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import FLOAT64, PARTS
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import product
+from ..basics.dtypes import FLOAT64, PARTS
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import product
 
 #: Up to this length one matrix product is faster than two.
 _DIRECT_LENGTH = 128

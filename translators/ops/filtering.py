@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import BOOL, INT64
-from ..errors import Unsupported, require
-from ..ir import Value
-from ..registry import translates
-from ..symbolic import product
+from ..basics.dtypes import BOOL, INT64
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import product
 from .indexing import checked
 from .shape_operands import limit_rank, require_shape
 

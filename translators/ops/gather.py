@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..builder import Builder, axis_of
-from ..dtypes import INT64, PARTS
-from ..errors import require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import Dim, product, same
+from ..basics.dtypes import INT64, PARTS
+from ..basics.errors import require
+from ..ir.builder import Builder, axis_of
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, product, same
 from .indexing import checked, flat_indices, measured, require_strict_indices, scatter_rows
 from .shape_operands import limit_rank, require_shape, scalar, vector
 

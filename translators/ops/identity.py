@@ -1,8 +1,8 @@
 """Ops that hand their input on unchanged."""
 
-from ..builder import Builder
-from ..ir import Value
-from ..registry import translates
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
 
 
 @translates("Identity", "Snapshot", "StopGradient", "DeepCopy", "DebugGradientIdentity")

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import INT32, INT64
-from ..errors import Unsupported, require
-from ..ir import Value
-from ..symbolic import Dim, product, same
+from ..basics.dtypes import INT32, INT64
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..sizes.symbolic import Dim, product, same
 
 
 def checked(b: Builder, indices: Value, size: Dim) -> Value:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ..builder import Builder, axis_of
-from ..errors import require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import Dim, same
+from ..basics.errors import require
+from ..ir.builder import Builder, axis_of
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, same
 from .shape_operands import require_shape, scalar, sizes, vector
 from .stacks import STACK_RANK, stack_at_once
 

@@ -1,11 +1,11 @@
 """Comparisons, boolean logic and selection."""
 
-from ..builder import Builder
-from ..dtypes import BOOL, INT64, PARTS, UINT64
-from ..elementwise import broadcast
-from ..errors import Invalid, require
-from ..ir import Value
-from ..registry import translates
+from ..basics.dtypes import BOOL, INT64, PARTS, UINT64
+from ..basics.errors import Invalid, require
+from ..ir.builder import Builder
+from ..ir.elementwise import broadcast
+from ..ir.values import Value
+from ..lookup.registry import translates
 from .complex import parts, partwise
 from .operands import broadcast_shape, require_same_shape
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import PARTS
-from ..errors import Unsupported, require
-from ..ir import Value
-from ..registry import translates
+from ..basics.dtypes import PARTS
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
 from .activations import fused
 from .data_guards import guard_finite
 from .operands import require_same_shape

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import INT64
-from ..errors import require
-from ..ir import Operand, Static, Value
-from ..registry import translates
-from ..symbolic import Dim, Shape, maximum, minimum, product
+from ..basics.dtypes import INT64
+from ..basics.errors import require
+from ..ir.builder import Builder
+from ..ir.values import Operand, Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, Shape, maximum, minimum, product
 from .shape_operands import require_scalar, require_shape, scalar
 
 

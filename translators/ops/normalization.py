@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..builder import Builder
-from ..errors import Unsupported, require
-from ..ir import Value
-from ..registry import translates
-from ..symbolic import Dim, maximum, product
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, maximum, product
 from .activations import fused
 from .data_guards import guard_finite
 

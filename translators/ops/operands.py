@@ -7,11 +7,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..builder import Builder
-from ..elementwise import broadcast
-from ..errors import Unsupported, require
-from ..ir import Source, Value
-from ..symbolic import Shape
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.elementwise import broadcast
+from ..ir.values import Source, Value
+from ..sizes.symbolic import Shape
 
 
 def broadcast_shape(*xs: Value, most_runs: int = 5) -> Shape:

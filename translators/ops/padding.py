@@ -1,11 +1,11 @@
 """Ops that add a border."""
 
-from ..builder import Builder
-from ..dtypes import PARTS
-from ..errors import require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import Dim, same
+from ..basics.dtypes import PARTS
+from ..basics.errors import require
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, same
 from .shape_operands import limit_rank, margins, require_scalar
 
 #: How many elements at the edge a mirror leaves out.

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..builder import Builder
-from ..ir import Value
-from ..registry import translates
-from ..symbolic import product
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import product
 from .windows import Layout
 
 

@@ -6,12 +6,12 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..registry import Declared, translates
-from ..symbolic import Dim, same
+from ..basics.dtypes import FLOAT32
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import Declared, translates
+from ..sizes.symbolic import Dim, same
 from .data_guards import guard_finite, guard_no_nan
 from .operands import finite_limits
 from .shape_operands import vector

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import FLOAT32, FLOAT64, INT32
-from ..errors import require
-from ..ir import Value
-from ..registry import translates
+from ..basics.dtypes import FLOAT32, FLOAT64, INT32
+from ..basics.errors import require
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
 from .operands import require_same_shape
 
 

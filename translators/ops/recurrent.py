@@ -1,4 +1,4 @@
-"""A loop whose body is an LSTM, GRU or plain tanh cell, as one ONNX node. passes/fold_loops.py finds the loop."""
+"""A loop whose body is an LSTM, GRU or plain tanh cell, as one ONNX node. The pass `fold_loops` finds the loop."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import nodes
-from ..builder import Builder
-from ..cells import Cell, Forms
-from ..composite import Count, Layout, Record
-from ..dispatch import translate_node, widen
-from ..dtypes import BOOL, FLOAT32, INT32, INT64
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..nodes import LOOP, GraphDef
-from ..registry import translates
-from ..subgraph import Subgraph
-from ..symbolic import Dim, maximum, minimum, same, same_shape
+from ..basics.dtypes import BOOL, FLOAT32, INT32, INT64
+from ..basics.errors import Unsupported, require
+from ..graphdef import nodes
+from ..graphdef.composite import Count, Layout, Record
+from ..graphdef.nodes import LOOP, GraphDef
+from ..graphdef.subgraph import Subgraph
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.dispatch import translate_node, widen
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, maximum, minimum, same, same_shape
+from .cells import Cell, Forms
 
 
 class _Result(NamedTuple):

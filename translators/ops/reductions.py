@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..builder import Builder, axis_of
-from ..dtypes import BOOL, INT64, PARTS, UINT8, UINT64
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import Dim, ceil_div, hint, is_short, product, same
+from ..basics.dtypes import BOOL, INT64, PARTS, UINT8, UINT64
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder, axis_of
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, ceil_div, hint, is_short, product, same
 from .shape_operands import limit_rank, scalar
 
 #: ORT adds terms one after another, so its error grows with their number. Longer sums are done in stages.

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from ..builder import Builder, axis_of
-from ..dtypes import INT64
-from ..errors import require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import Dim
+from ..basics.dtypes import INT64
+from ..basics.errors import require
+from ..ir.builder import Builder, axis_of
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim
 from .indexing import checked
 from .shape_operands import limit_rank, require_shape, vector
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..builder import Builder, axis_of
-from ..dtypes import HALVES
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..registry import translates
+from ..basics.dtypes import HALVES
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder, axis_of
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
 from .data_guards import guard_finite, guard_no_nan
 from .shape_operands import require_shape, scalar
 

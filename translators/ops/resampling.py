@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..errors import Unsupported
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import ceil_div
+from ..basics.dtypes import FLOAT32
+from ..basics.errors import Unsupported
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import ceil_div
 from .data_guards import guard_finite
 from .operands import polynomial
 from .resizing import Axis, axes_of, weigh

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import FLOAT32, INT64
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import Dim, ceil_div, hint, same
+from ..basics.dtypes import FLOAT32, INT64
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, ceil_div, hint, same
 from .data_guards import guard_finite
 from .shape_operands import vector
 

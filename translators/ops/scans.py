@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..builder import Builder, axis_of
-from ..dtypes import INT64, UINT64
-from ..ir import Static, Value
-from ..registry import translates
+from ..basics.dtypes import INT64, UINT64
+from ..ir.builder import Builder, axis_of
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
 from .data_guards import guard_finite, guard_no_nan
 from .elementary import log1p
 from .shape_operands import scalar

@@ -1,11 +1,11 @@
 """Ops that write elements at given indices."""
 
-from ..builder import Builder
-from ..dtypes import INT64, PARTS
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import product, same
+from ..basics.dtypes import INT64, PARTS
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import product, same
 from .data_guards import guard_no_nan
 from .indexing import checked, flat_indices, require_strict_indices, scatter_rows
 from .shape_operands import limit_rank, require_scalar, require_shape, sizes, vector

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import INT64, PARTS
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..registry import Declared, translates
-from ..symbolic import Dim, Shape, is_short, maximum, product
+from ..basics.dtypes import INT64, PARTS
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import Declared, translates
+from ..sizes.symbolic import Dim, Shape, is_short, maximum, product
 from .data_guards import guard_no_nan
 from .indexing import checked, measured, scatter_rows
 from .operands import finite_limits

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..builder import Builder, axis_of
-from ..dtypes import INT64
-from ..elementwise import broadcast
-from ..errors import require
-from ..ir import Static, Value
-from ..registry import translates
+from ..basics.dtypes import INT64
+from ..basics.errors import require
+from ..ir.builder import Builder, axis_of
+from ..ir.elementwise import broadcast
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
 from .indexing import checked
 from .joining import require_joinable
 from .shape_operands import scalar, sizes, vector

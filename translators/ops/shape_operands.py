@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..errors import Unsupported, require
-from ..ir import Static, Value
-from ..symbolic import Dim
+from ..basics.errors import Unsupported, require
+from ..ir.values import Static, Value
+from ..sizes.symbolic import Dim
 
 
 def require_scalar(operand: Value | Static, name: str) -> None:

@@ -5,12 +5,12 @@ from itertools import groupby
 
 import numpy as np
 
-from ..builder import Builder, axis_of
-from ..dtypes import INT32, PARTS
-from ..errors import require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import Dim, product, same
+from ..basics.dtypes import INT32, PARTS
+from ..basics.errors import require
+from ..ir.builder import Builder, axis_of
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, product, same
 from .shape_operands import limit_rank, sizes, vector
 
 

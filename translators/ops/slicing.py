@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..builder import Builder
-from ..dtypes import BOOL, PARTS
-from ..errors import require
-from ..ir import Static, Value
-from ..registry import translates
-from ..symbolic import Dim, ceil_div, maximum, minimum, product, same
+from ..basics.dtypes import BOOL, PARTS
+from ..basics.errors import require
+from ..ir.builder import Builder
+from ..ir.values import Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, ceil_div, maximum, minimum, product, same
 from .shape_operands import limit_rank, require_shape, sizes, vector
 from .shapes import broadcast_exactly
 from .stacks import STACK_RANK, slice_at_source

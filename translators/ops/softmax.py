@@ -1,12 +1,12 @@
 """Softmax, its logarithm, and the cross entropies."""
 
-from ..builder import Builder
-from ..dtypes import FLOAT64
-from ..elementwise import broadcast
-from ..errors import require
-from ..ir import Value
-from ..registry import translates
-from ..symbolic import is_short
+from ..basics.dtypes import FLOAT64
+from ..basics.errors import require
+from ..ir.builder import Builder
+from ..ir.elementwise import broadcast
+from ..ir.values import Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import is_short
 from .indexing import checked
 from .reductions import LONG_SUM, sum_over
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import INT32, INT64
-from ..errors import Unsupported, require
-from ..ir import Operand, Static, Value
-from ..registry import translates
-from ..symbolic import Dim, same
+from ..basics.dtypes import INT32, INT64
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Operand, Static, Value
+from ..lookup.registry import translates
+from ..sizes.symbolic import Dim, same
 from .data_guards import guard_no_nan
 from .reductions import all_over, sum_over
 from .shape_operands import require_scalar, scalar

@@ -9,11 +9,11 @@ from statistics import NormalDist
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..errors import Unsupported
-from ..ir import Value
-from ..registry import translates
+from ..basics.dtypes import FLOAT32
+from ..basics.errors import Unsupported
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import translates
 from .elementary import log1p
 from .operands import kernel_or, labelled, polynomial
 

@@ -6,9 +6,9 @@ stages, and in ORT every stage is a copy. These functions go straight to the sou
 
 from collections.abc import Mapping, Sequence
 
-from ..builder import Builder
-from ..ir import Value
-from ..symbolic import Dim, same, same_shape
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..sizes.symbolic import Dim, same, same_shape
 
 #: Lower ranks are left as they are written, in the forms that the rewrites look for.
 STACK_RANK = 5

@@ -2,10 +2,10 @@
 
 import math
 
-from ..builder import Builder
-from ..errors import Unsupported, require
-from ..ir import Value
-from ..registry import TRANSLATORS, translates
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..lookup.registry import TRANSLATORS, translates
 from .complex import multiply, partwise
 from .operands import labelled, unless_zero
 

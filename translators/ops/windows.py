@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import BOOL, FLOAT32
-from ..errors import Unsupported, require
-from ..ir import Operand, Source, Value
-from ..symbolic import Dim, ceil_div, maximum, minimum, same
+from ..basics.dtypes import BOOL, FLOAT32
+from ..basics.errors import Unsupported, require
+from ..ir.builder import Builder
+from ..ir.values import Operand, Source, Value
+from ..sizes.symbolic import Dim, ceil_div, maximum, minimum, same
 
 #: Each tap costs a few nodes, so larger kernels are not spelled out.
 MAX_TAPS = 128

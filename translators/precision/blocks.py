@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import FLOAT32, UINT8
-from ..ir import Value
+from ..basics.dtypes import FLOAT32, UINT8
+from ..ir.builder import Builder
+from ..ir.values import Value
 from ..rewrites.matching import MICROSOFT
 
 #: The terms that share a scale, by the bits of a weight.

@@ -6,8 +6,8 @@ Reductions, averages, softmax and normalisation are in neither list below, so th
 import ml_dtypes
 import numpy as np
 
-from ..dtypes import FLOAT32
-from ..ir import Node, Value
+from ..basics.dtypes import FLOAT32
+from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import operands
 from .selection import Selection

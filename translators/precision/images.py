@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..dtypes import FLOAT32, INT8, INT32, UINT8
-from ..ir import Node, Value
+from ..basics.dtypes import FLOAT32, INT8, INT32, UINT8
+from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import MICROSOFT, made_by, operands, scalar, with_scalar
-from ..symbolic import same
+from ..sizes.symbolic import same
 from .scales import Grid, Range, grid, keep_window_sums, per_channel, quantizable
 from .selection import Selection
 

@@ -7,9 +7,9 @@ before the product give them away, with no need for samples.
 
 import numpy as np
 
-from ..ir import Value
+from ..ir.values import Value
 from ..rewrites.matching import operands
-from ..symbolic import same
+from ..sizes.symbolic import same
 
 _TIMES_THE_MEDIAN = 3
 _TERMS_FOR_EACH = 48  # With more outliers than one in this many terms, reading their weights would show in the time.

@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from ..dtypes import FLOAT32, UINT8
-from ..ir import Node, Value
+from ..basics.dtypes import FLOAT32, UINT8
+from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import MICROSOFT, operands
-from ..symbolic import is_short, product
+from ..sizes.symbolic import is_short, product
 from . import blocks
 from .outliers import outliers
 from .scales import per_channel, quantizable

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from ..dtypes import FLOAT32, UINT8
-from ..ir import Value
+from ..basics.dtypes import FLOAT32, UINT8
+from ..ir.values import Value
 
 #: No scale is smaller, so that products of scales stay normal numbers.
 _SMALLEST_SCALE = 1e-15

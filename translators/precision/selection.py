@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 
-from .. import nodes
-from ..ir import Node
-from ..nodes import NodeDef
-from ..subgraph import Subgraph
+from ..graphdef import nodes
+from ..graphdef.nodes import NodeDef
+from ..graphdef.subgraph import Subgraph
+from ..ir.values import Node
 
 _PRODUCT = re.compile(r"MatMul|Einsum|Conv(?!ert)")
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradient_tape|gradients)(_\d+)?/")

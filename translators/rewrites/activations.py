@@ -3,12 +3,12 @@
 import math
 from typing import NamedTuple
 
-from .. import polynomials
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..ir import Node, Value
-from ..polynomials import Polynomial, term
-from ..symbolic import same_shape
+from ..basics.dtypes import FLOAT32
+from ..ir import polynomials
+from ..ir.builder import Builder
+from ..ir.polynomials import Polynomial, term
+from ..ir.values import Node, Value
+from ..sizes.symbolic import same_shape
 from .exposure import layer_inputs
 from .graph import Graph
 from .matching import made_by, near, operands, scalar, with_scalar

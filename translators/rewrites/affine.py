@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..errors import Unsupported
-from ..ir import Node, Value
-from ..polynomials import cancels
-from ..symbolic import product, same, same_shape
+from ..basics.dtypes import FLOAT32
+from ..basics.errors import Unsupported
+from ..ir.builder import Builder
+from ..ir.polynomials import cancels
+from ..ir.values import Node, Value
+from ..sizes.symbolic import product, same, same_shape
 from .blocked import blocked_values, scale_channels
 from .graph import Graph
 from .matching import along, made_by, operands

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..ir import Node, Value
-from ..symbolic import Dim, hint, same
+from ..basics.dtypes import FLOAT32
+from ..ir.builder import Builder
+from ..ir.values import Node, Value
+from ..sizes.symbolic import Dim, hint, same
 from .graph import Graph
 from .matching import MICROSOFT, attribute, made_by, operands
 from .scores import Scores, additive_mask, largest, read_scores, unscaled, with_four_axes

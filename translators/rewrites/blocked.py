@@ -5,11 +5,11 @@ ORT leaves that layout, at the price of two copies, for any op that it does not 
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..ir import Node, Value
+from ..basics.dtypes import FLOAT32
+from ..ir.builder import Builder
+from ..ir.values import Node, Value
 from ..ops.resizing import REPEAT_PIXELS
-from ..symbolic import hint, same, same_shape
+from ..sizes.symbolic import hint, same, same_shape
 from .graph import Graph
 from .matching import made_by, operands
 from .windows import unfloored

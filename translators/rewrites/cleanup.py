@@ -1,7 +1,7 @@
 """Drops the steps that change nothing, which the other rewrites leave behind."""
 
-from ..ir import Node, Value
-from ..symbolic import same_shape
+from ..ir.values import Node, Value
+from ..sizes.symbolic import same_shape
 from .graph import Graph
 from .matching import made_by, operands
 

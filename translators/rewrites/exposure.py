@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..ir import Node, Value
+from ..ir.values import Node, Value
 from .graph import Graph
 from .matching import made_by, operands, scalar
 

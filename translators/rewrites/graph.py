@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..errors import Unsupported
-from ..ir import Node, Value, ordered
-from ..symbolic import Symbolic
+from ..basics.dtypes import FLOAT32
+from ..basics.errors import Unsupported
+from ..ir.builder import Builder
+from ..ir.values import Node, Value, ordered
+from ..sizes.symbolic import Symbolic
 
 #: Gives values equal to a node's outputs, or None to keep the node. It may raise `Unsupported` to keep it, too.
 Rule: TypeAlias = Callable[[Node], Value | Sequence[Value] | None]

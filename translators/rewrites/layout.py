@@ -10,11 +10,11 @@ from typing import Any
 
 from networkx.utils import UnionFind
 
-from .. import elementwise
-from ..builder import Builder
-from ..dtypes import PARTS
-from ..ir import Node, Value
-from ..symbolic import Dim, hint, same
+from ..basics.dtypes import PARTS
+from ..ir import elementwise
+from ..ir.builder import Builder
+from ..ir.values import Node, Value
+from ..sizes.symbolic import Dim, hint, same
 from .graph import Graph
 from .matching import WINDOWED, attribute, long_axes, made_by, operands, reduced_axes
 

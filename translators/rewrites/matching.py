@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..ir import Node, Value
-from ..symbolic import Dim, same
+from ..ir.values import Node, Value
+from ..sizes.symbolic import Dim, same
 
 MICROSOFT = "com.microsoft"
 WINDOWED = frozenset(["Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize"])

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import polynomials
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..ir import Node, Value
-from ..polynomials import ONE, Polynomial, term, variable
-from ..symbolic import same_shape
+from ..basics.dtypes import FLOAT32
+from ..ir import polynomials
+from ..ir.builder import Builder
+from ..ir.polynomials import ONE, Polynomial, term, variable
+from ..ir.values import Node, Value
+from ..sizes.symbolic import same_shape
 from .graph import Graph
 from .matching import MICROSOFT, along, long_axes, made_by, operands, reduced_axes, scalar, with_scalar
 

@@ -4,8 +4,8 @@ ORT fills the last block of a convolution with filters of zeros, and 0 × inf is
 those channels by zeros again and adds them in, so the NaN reaches all its channels at that pixel.
 """
 
-from ..ir import Node, Value
-from ..symbolic import hint
+from ..ir.values import Node, Value
+from ..sizes.symbolic import hint
 from .blocked import blocked_values
 from .graph import Graph
 from .matching import made_by, operands

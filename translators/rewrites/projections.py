@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..dtypes import FLOAT32
-from ..ir import Node, Value
-from ..symbolic import hint, same
+from ..basics.dtypes import FLOAT32
+from ..ir.values import Node, Value
+from ..sizes.symbolic import hint, same
 from .graph import Graph
 from .matching import MICROSOFT, made_by, operands
 

@@ -1,10 +1,10 @@
 """Spells repeated rows and columns, which is how Keras enlarges an image, as one Resize."""
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..ir import Node, Value
+from ..basics.dtypes import FLOAT32
+from ..ir.builder import Builder
+from ..ir.values import Node, Value
 from ..ops.resizing import REPEAT_PIXELS, enlarge
-from ..symbolic import product, same
+from ..sizes.symbolic import product, same
 from .graph import Graph
 from .matching import made_by, operands
 

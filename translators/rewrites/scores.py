@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..errors import Unsupported
-from ..ir import Value
-from ..symbolic import Dim, product, same
+from ..basics.dtypes import FLOAT32
+from ..basics.errors import Unsupported
+from ..ir.builder import Builder
+from ..ir.values import Value
+from ..sizes.symbolic import Dim, product, same
 from .exposure import weight_rows
 from .graph import Graph
 from .matching import made_by, operands, scalar, with_scalar

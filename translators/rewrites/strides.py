@@ -4,11 +4,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .. import elementwise
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..ir import Node, Value
-from ..symbolic import Dim, ceil_div, same, same_shape
+from ..basics.dtypes import FLOAT32
+from ..ir import elementwise
+from ..ir.builder import Builder
+from ..ir.values import Node, Value
+from ..sizes.symbolic import Dim, ceil_div, same, same_shape
 from .graph import Graph
 from .matching import operands
 

@@ -5,9 +5,9 @@ Grappler regroups `(conv * scale + shift) + shortcut`, so that the shift may fol
 
 import numpy as np
 
-from ..dtypes import FLOAT32
-from ..ir import Node, Value
-from ..symbolic import same_shape
+from ..basics.dtypes import FLOAT32
+from ..ir.values import Node, Value
+from ..sizes.symbolic import same_shape
 from .affine import has_weights
 from .exposure import layer_inputs
 from .graph import Graph

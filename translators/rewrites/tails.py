@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ..dtypes import FLOAT32
-from ..ir import Node, Value
+from ..basics.dtypes import FLOAT32
+from ..ir.values import Node, Value
 from ..ops.activations import fused
-from ..symbolic import same, same_shape
+from ..sizes.symbolic import same, same_shape
 from .exposure import hidden_errors, mixes, silu_input, weight_rows
 from .graph import Graph
 from .matching import made_by, operands

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..builder import Builder
-from ..dtypes import FLOAT32
-from ..ir import Node, Value
+from ..basics.dtypes import FLOAT32
+from ..ir.builder import Builder
+from ..ir.values import Node, Value
 from .graph import Graph
 from .matching import WINDOWED, long_axes, made_by, operands, reduced_axes, scalar, with_scalar
 

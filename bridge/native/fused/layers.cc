@@ -1,6 +1,6 @@
 // The ops Layer and DepthwiseLayer: convolutions with frozen weights, and the steps around them, in one pass.
 //
-// translators/fusion/layers.py packs the weights, and writes the attribute "layer".
+// translators/conv/layers.py packs the weights, and writes the attribute "layer".
 #include "bands.h"
 #include "instructions.h"
 

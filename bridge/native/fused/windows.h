@@ -10,7 +10,7 @@ struct Axis {
   int64_t size, count, kernel, stride, dilation, before;
 };
 
-// The attribute "window". Keep it in step with translators/fusion/windows.py.
+// The attribute "window". Keep it in step with translators/conv/windows.py.
 struct Window {
   int64_t batch, channels, filters, depthwise;
   Axis down, across;
@@ -59,7 +59,7 @@ class WindowKernel : public Kernel {
 
 // What a layer does to each finished sum: it bounds it, and then applies the curve. A NaN passes both.
 struct Activation {
-  enum Curve { kNone, kSilu, kHardSwish, kCurves };  // Keep these in step with translators/fusion/layers.py.
+  enum Curve { kNone, kSilu, kHardSwish, kCurves };  // Keep these in step with translators/conv/layers.py.
   Curve curve;
   float low, high;
 };

@@ -1,0 +1,1 @@
+"""The way in through eager calls of functions. See docs/calls.md."""

@@ -1,0 +1,86 @@
+"""Makes a plan that runs a rewritten function with no dispatch, if all that its graph computes is in clusters."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import networkx as nx
+import tensorflow as tf
+
+from ...native.direct import plans
+from ...native.direct.plans import NativeCluster, Plan, PlanBuilder
+from ...passes.analysis.graph import ASSIGNMENTS, SHARE_BUFFER, Index
+from ...passes.analysis.variables import Variables
+from ...passes.clusters.encapsulate import OP
+from ...translators import Unsupported
+from ...translators.basics.dtypes import from_tensorflow
+from ...translators.graphdef import nodes
+from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
+
+_PASSING = frozenset(["Identity", "IdentityN"])
+_ALLOWED = _PASSING | {"_Arg", "_Retval", "NoOp", "Const", "ReadVariableOp", SHARE_BUFFER, OP}
+
+
+def plan_for(graph: GraphDef, inputs: Sequence[Any]) -> Plan:
+    """Raises `Unsupported` with the reason. The plan serves calls that have the variables among these `inputs`."""
+    ops = {node.op for node in graph.node}
+    if ops & ASSIGNMENTS:
+        raise Unsupported("it assigns variables")
+    if others := sorted(ops - _ALLOWED):
+        raise Unsupported(f"TensorFlow runs part of it ({', '.join(others[:3])}{', ...' * (len(others) > 3)})")
+    if len({node.device for node in graph.node}) > 1:
+        raise Unsupported("it uses several devices")
+    return _Planner(Index(graph, frozenset()), inputs).plan()
+
+
+class _Planner:
+    def __init__(self, index: Index, inputs: Sequence[Any]) -> None:
+        self._index, self._inputs, self._variables = index, inputs, Variables(index)
+        self._builder = PlanBuilder(len(inputs))
+        self._slots: dict[Port, int] = {}
+        self._values: dict[Port, int] = {}  # For each variable's handle: nothing writes it, so one read serves all.
+        self._sparse = {self._variables.handle(n) for n, node in index.nodes.items() if node.op == SHARE_BUFFER}
+
+    def plan(self) -> Plan:
+        index = self._index
+        for name in nx.topological_sort(index.dependencies):
+            if index.nodes[name].op == OP:
+                inputs = list(map(self._slot, index.inputs[name]))
+                outputs = self._builder.run(NativeCluster(index.nodes[name]), inputs)
+                self._slots.update(((name, at), slot) for at, slot in enumerate(outputs))
+        results = sorted((node for node in index.nodes.values() if node.op == "_Retval"), key=_position)
+        if not results:
+            raise Unsupported("it returns nothing")
+        slots = [self._slot(index.inputs[node.name][0]) for node in results]
+        try:
+            return Plan(self._builder, slots)
+        except ValueError as error:
+            raise Unsupported(str(error)) from None
+
+    def _slot(self, port: Port) -> int:
+        while self._index.nodes[port[0]].op in _PASSING:
+            port = self._index.inputs[port[0]][port[1]]
+        if port not in self._slots:
+            node = self._index.nodes[port[0]]
+            from_tensorflow(dtype := nodes.output_types(node)[0])  # A handle or a string is not ours to pass on.
+            if node.op == "_Arg":
+                self._slots[port] = self._builder.argument(_position(node), dtype)
+            elif node.op == "Const":
+                self._slots[port] = self._builder.constant(plans.host_tensor(nodes.constant_value(node)))
+            else:
+                self._slots[port] = self._read(self._variables.handle(node.name), dtype)
+        return self._slots[port]
+
+    def _read(self, handle: Port, dtype: int) -> int:
+        argument = self._index.nodes[handle[0]]
+        if argument.op != "_Arg":
+            raise Unsupported("it reads a variable that is none of its inputs")
+        if handle not in self._values:
+            shapes = argument.attr["_handle_shapes"].list.shape if "_handle_shapes" in argument.attr else []
+            fixed = len(shapes) == 1 and tf.TensorShape(shapes[0]).is_fully_defined() and plans.can_watch_variables()
+            at = _position(argument)
+            self._values[handle] = self._builder.variable(at, dtype, self._inputs[at], fixed, handle in self._sparse)
+        return self._values[handle]
+
+
+def _position(node: NodeDef) -> int:
+    return node.attr["index"].i

@@ -1,0 +1,195 @@
+"""Installs the Grappler plugin and the cluster kernel, and is the Python side of their one gate."""
+
+import atexit
+import ctypes
+import importlib.util
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from ... import counters, events, logs, private, records, versions
+from ...native.core import binding, layouts, library
+from ...native.core.layouts import Event
+from ...native.host import grappler
+from ...runtime import background, collector, controllers, warm_ups
+from ...settings import Settings
+from ...translators.graphdef.nodes import GraphDef
+from . import bypass, graph_cache, pipeline
+
+#: The settings for graphs that run for the first time. None while the bridge is off.
+_settings: Settings | None = None
+
+#: Takes a graph and the facts for its `Context`, and gives the graph to run.
+Hook = Callable[[GraphDef, dict[str, Any]], GraphDef]
+_hooks: dict[int, Hook] = {}  # By thread.
+_callers: dict[int, pipeline.Caller | None] = {}  # By thread.
+_installing = threading.Lock()
+
+_has_threads = False  # A graph has run, or a provider has started, so a forked child would lack their threads.
+_stays_off = False  # This is such a child.
+
+
+def switch(settings: Settings | None) -> None:
+    """Turn the bridge on with these settings, or off."""
+    global _settings, _has_threads
+    if settings is not None and _stays_off:
+        logs.warn_once(
+            "the bridge stays off, since this process was forked from one that had used it. Fork before the first "
+            'graph runs, or use multiprocessing\'s "spawn".'
+        )
+        return
+    if settings is not None:
+        ensure_installed()
+        _has_threads |= settings.backend.partition(":")[0] != "cpu"
+    elif _settings is None:
+        return
+    if settings != _settings:
+        graph_cache.clear()
+    _settings = settings
+    library.core().tfbridge_list_copies(settings is not None and "copies" in settings.log)
+    library.core().tfbridge_set_enabled(settings is not None)
+
+
+def current() -> Settings | None:
+    return _settings
+
+
+@contextmanager
+def intercepting(hook: Hook) -> Iterator[None]:
+    """Give this thread's next graph to `hook` in place of the passes, whether the bridge is on or off."""
+    ensure_installed()
+    _hooks[threading.get_ident()] = hook
+    library.core().tfbridge_admit_thread(True)
+    try:
+        yield
+    finally:
+        library.core().tfbridge_admit_thread(False)
+        _hooks.pop(threading.get_ident(), None)
+
+
+def call_for(caller: pipeline.Caller | None, call: Callable[..., Any], *args: Any) -> Any:
+    """Call a function. If TensorFlow prepares the caller's graph meanwhile, the plugin knows whose it is."""
+    thread = threading.get_ident()
+    outer, _callers[thread] = _callers.get(thread), caller
+    try:
+        return call(*args)
+    finally:
+        _callers[thread] = outer
+        if outer is None:
+            del _callers[thread]
+
+
+def ensure_installed() -> None:
+    with _installing:
+        install()
+
+
+@cache
+def install() -> None:
+    """Once only: TensorFlow aborts the process when a second plugin registers for the CPU."""
+    versions.require_tensorflow()
+    core, api = library.core(), library.tensorflow()
+    if rivals := _other_plugins():
+        raise RuntimeError(
+            f"tfbridge cannot run beside another Grappler plugin for the CPU, and found {', '.join(rivals)}. "
+            "Uninstall it, or set TFBRIDGE_DISABLE=1."
+        )
+    binding.bind()
+    if not core.tfbridge_knows_tensors():
+        logs.warn_once(f"TensorFlow {tf.__version__}'s tensors have a new layout, so each call compares all weights")
+    python = ctypes.pythonapi
+    names = ("Check", "Ensure", "Release", "GetThisThreadState")
+    core.tfbridge_open_gate(_handle, *(getattr(python, f"PyGILState_{name}") for name in names))
+    library.checked(core.tfbridge_register_kernel)
+    library.checked(api.TF_LoadPluggableDeviceLibrary, bytes(library.PATH))
+    atexit.register(_close)
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _other_plugins() -> list[str]:
+    """Loaded libraries that register a graph optimizer for the CPU."""
+    mapped = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text(errors="replace").splitlines()}
+    found = []
+    for path in sorted(mapped):
+        try:
+            initialize = ctypes.CDLL(path, os.RTLD_NOLOAD | os.RTLD_LAZY).TF_InitGraph if ".so" in path else None
+        except (OSError, AttributeError):
+            continue
+        if initialize and not library.PATH.samefile(path):
+            found.append(path)
+    # These register when they are imported, which may be later.
+    return found + [name for name in ("zentf", "intel_extension_for_tensorflow") if importlib.util.find_spec(name)]
+
+
+def _after_fork() -> None:
+    """The native core has turned itself off. A server that forks its workers before it loads a model gets it back."""
+    global _stays_off, _installing
+    _stays_off, _installing = _has_threads, threading.Lock()
+    switch(None if _stays_off else _settings)
+
+
+def _close() -> None:
+    library.core().tfbridge_close_gate()
+    background.close()
+    events.exiting.announce()
+    if _settings is not None:
+        bypass.check_at_exit()
+
+
+@layouts.Handler
+def _handle(event: int, payload: int) -> int:
+    """Runs on a helper thread while one of TensorFlow's waits. Nothing may escape from it."""
+    global _has_threads
+    _has_threads = True
+    with collector.paused(), background.contained():
+        if event == Event.OPTIMIZE:
+            return _optimize(layouts.Optimization.from_address(payload))
+        if event == Event.GRAPH_MISSED:
+            return _note_missed_graph()
+        return controllers.handle(Event(event), layouts.Call.from_address(payload))
+    return 0
+
+
+def _optimize(request: Any) -> int:
+    settings = _settings
+    if hook := _hooks.pop(request.caller, None):
+        graph = GraphDef.FromString(library.contents(request.graph.contents))
+        with _facts(request) as facts:
+            return _answer(request, hook(graph, facts))
+    if settings is None or private.keeps_optimized_graph(request.caller):
+        return 0
+    graph = GraphDef.FromString(library.contents(request.graph.contents))
+    if not pipeline.is_new(graph):
+        return 0
+    with counters.timed("rewrite_ms"):
+        bypass.notice(graph)
+        caller = _callers.get(request.caller)
+        with _facts(request) as facts:
+            record, result = pipeline.rewrite(graph, facts, settings, caller if caller and caller.owns(graph) else None)
+        if warm_up := warm_ups.running.get(request.caller):
+            warm_up.clusters.update(cluster.name for cluster in record.clusters)
+        return _answer(request, result)
+
+
+def _note_missed_graph() -> int:
+    reason = "another thread held Python's GIL for too long while TensorFlow prepared it"
+    records.remember(records.GraphRecord(declined=[("(a whole graph)", "", f"was never seen: {reason}")]))
+    logs.warn_once(f"a graph runs in TensorFlow, since {reason}")
+    return 0
+
+
+@contextmanager
+def _facts(request: Any) -> Iterator[dict[str, Any]]:
+    with grappler.inferred_shapes(request.item) as shapes:
+        yield {"preserved": grappler.preserved_nodes(request.item), "shapes": shapes}
+
+
+def _answer(request: Any, graph: GraphDef) -> int:
+    result = graph.SerializeToString()
+    return int(library.core().tfbridge_fill_buffer(request.result, result, len(result)))

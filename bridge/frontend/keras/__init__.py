@@ -1,0 +1,1 @@
+"""The way in through Keras's `model(x)` and `predict`."""

@@ -1,0 +1,90 @@
+#include "route.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "../host/internals.h"
+#include "../engines/values.h"
+
+namespace tfbridge {
+namespace {
+
+// An element's bits, as a signed integer of its width.
+int64_t Element(const TF_Tensor* tensor, int64_t index) {
+  const void* data = tf::TensorData(tensor);
+  switch (tf::DataTypeSize(tf::TensorType(tensor))) {
+    case 1: return static_cast<const int8_t*>(data)[index];
+    case 2: return static_cast<const int16_t*>(data)[index];
+    case 4: return static_cast<const int32_t*>(data)[index];
+    default: return static_cast<const int64_t*>(data)[index];
+  }
+}
+
+}  // namespace
+
+Frozen::Frozen(const WeightSpec& spec)
+    : input_(spec.input),
+      value_(Hold(spec.tensor)),
+      by_bytes_(spec.by_bytes),
+      buffer_(by_bytes_ ? nullptr : BufferOf(value_.get())) {}
+
+bool Frozen::Unchanged(const Inputs& inputs) const {
+  const TF_Tensor *now = inputs[input_], *then = value_.get();
+  if (now == then) return true;
+  const int rank = tf::NumDims(now);
+  if (rank != tf::NumDims(then)) return false;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (tf::Dim(now, axis) != tf::Dim(then, axis)) return false;
+  }
+  if (by_bytes_) return SameBytes(now, then);
+  if (tf::TensorData(now) == tf::TensorData(then)) return true;
+  const auto latest = std::atomic_load(&latest_);
+  if (latest && tf::TensorData(now) == tf::TensorData(latest.get())) return true;
+  if (!SameBytes(now, then)) return false;
+  static std::mutex moving;  // Keeps `latest_` and `buffer_` in step.
+  if (std::unique_lock lock(moving, std::try_to_lock); lock && !MayChangeInPlace(now)) {
+    const std::shared_ptr<TF_Tensor> held = Hold(now);
+    buffer_ = BufferOf(held.get());
+    std::atomic_store(&latest_, held);
+  }
+  return true;
+}
+
+void Route::NoteTime(int64_t nanoseconds) {
+  constexpr int64_t kFactor = 4, kNoise = 200'000;
+  const int64_t usual = usual_nanoseconds;
+  if (!usual || std::max(usual, nanoseconds) < kFactor * std::min(usual, nanoseconds) + kNoise) return;
+  if (++unusual_calls >= unusual_calls_allowed) review_at = 0;
+}
+
+// Python orders the steps so that a rank is checked before its sizes are read, and sizes before elements.
+bool Route::Fits(const Inputs& inputs) const {
+  std::vector<int64_t> v(program.size());
+  for (size_t at = 0; at < program.size(); ++at) {
+    const auto [kind, a, b, c] = program[at];
+    bool ok = true;
+    switch (kind) {
+      case StepKind::kRank: ok = tf::NumDims(inputs[a]) == b; break;
+      case StepKind::kSizeIs: ok = tf::Dim(inputs[a], b) == c; break;
+      case StepKind::kElementIs: ok = Element(inputs[a], b) == c; break;
+      case StepKind::kConst: v[at] = a; break;
+      case StepKind::kSize: ok = (v[at] = tf::Dim(inputs[a], b)) > 0; break;
+      case StepKind::kElement: v[at] = Element(inputs[a], b); break;
+      case StepKind::kAdd: ok = !__builtin_add_overflow(v[a], v[b], &v[at]); break;
+      case StepKind::kMul: ok = !__builtin_mul_overflow(v[a], v[b], &v[at]); break;
+      case StepKind::kFloorDiv:
+        ok = v[b] != 0 && v[a] != INT64_MIN;
+        if (ok) v[at] = v[a] / v[b] - (v[a] % v[b] != 0 && (v[a] < 0) != (v[b] < 0));
+        break;
+      case StepKind::kMin: v[at] = std::min(v[a], v[b]); break;
+      case StepKind::kMax: v[at] = std::max(v[a], v[b]); break;
+      case StepKind::kZero: ok = v[a] == 0; break;
+      case StepKind::kNonZero: ok = v[a] != 0; break;
+      case StepKind::kNotNegative: ok = v[a] >= 0; break;
+    }
+    if (!ok) return false;
+  }
+  return true;
+}
+
+}  // namespace tfbridge

@@ -1,0 +1,1 @@
+"""Runs clusters with no dispatch by TensorFlow."""

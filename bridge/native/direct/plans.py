@@ -1,0 +1,139 @@
+"""Clusters that Python calls itself, with no `OpKernelContext`: see plan.h."""
+
+import ctypes
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ... import private
+from ...translators.graphdef.nodes import NodeDef
+from ..core import binding, layouts, library
+from ..core.layouts import Mode
+
+
+class NativeCluster:
+    """Keeps a cluster alive, as a kernel does. Kernels of the same node share it."""
+
+    def __init__(self, node: NodeDef, standalone: bool = False) -> None:
+        """A `standalone` cluster runs while the bridge is off too, and is not counted in `stats()`."""
+        graph, types = node.attr["subgraph"].s, node.attr["Tout"].list.type
+        self.output_count = len(types)
+        inputs, outputs = len(node.attr["Tin"].list.type), library.array(ctypes.c_int, types)
+        self.id: int = library.core().tfbridge_open_cluster(
+            graph, len(graph), node.attr["spec"].s, inputs, outputs, len(types), standalone
+        )
+        weakref.finalize(self, library.core().tfbridge_add_users, self.id, -1).atexit = False
+
+    @property
+    def has_other_users(self) -> bool:
+        return bool(library.core().tfbridge_add_users(self.id, 0) > 1)
+
+
+@dataclass
+class PlanBuilder:
+    """Each method says where a tensor comes from, and returns the slot that holds it."""
+
+    positions: int  # The length of a call's list of arguments.
+    slots: int = 0
+    arguments: list[tuple[int, ...]] = field(default_factory=list)
+    reads: list[tuple[int, ...]] = field(default_factory=list)
+    constants: list[tuple[int, Any]] = field(default_factory=list)
+    runs: list[tuple[NativeCluster, Sequence[int], int]] = field(default_factory=list)
+
+    def argument(self, position: int, dtype: int) -> int:
+        self.arguments.append((self.slots, position, dtype))
+        return self._take(1)[0]
+
+    def variable(self, position: int, dtype: int, handle: Any, fixed_shape: bool, leaves_copy_on_read: bool) -> int:
+        """The plan must not be called once `handle` is gone."""
+        self.reads.append((self.slots, position, dtype, id(handle), fixed_shape, leaves_copy_on_read))
+        return self._take(1)[0]
+
+    def constant(self, tensor: Any) -> int:
+        self.constants.append((self.slots, tensor))
+        return self._take(1)[0]
+
+    def run(self, cluster: NativeCluster, inputs: Sequence[int]) -> range:
+        self.runs.append((cluster, inputs, self.slots))
+        return self._take(cluster.output_count)
+
+    def _take(self, count: int) -> range:
+        self.slots += count
+        return range(self.slots - count, self.slots)
+
+
+class Plan:
+    def __init__(self, builder: PlanBuilder, results: Sequence[int]) -> None:
+        """Raises `ValueError` if a variable is not on the CPU."""
+        bind()
+        self._clusters = [cluster for cluster, _, _ in builder.runs]
+        runs = [(cluster.id, library.array(ctypes.c_int64, inputs), first) for cluster, inputs, first in builder.runs]
+        lists: list[tuple[Any, Sequence[Any]]] = [
+            (layouts.ArgumentSpec, builder.arguments),
+            (layouts.ReadSpec, builder.reads),
+            (layouts.ConstantSpec, [(slot, id(tensor)) for slot, tensor in builder.constants]),
+            (layouts.RunSpec, runs),
+            (ctypes.c_int64, results),
+        ]
+        fields = [part for kind, items in lists for part in (library.array(kind, items), len(items))]
+        spec = layouts.PlanSpec(private.eager_context_address(), builder.slots, builder.positions, *fields)
+        self._pointer = library.core().tfbridge_new_plan(spec)
+        if not self._pointer:
+            raise ValueError("a variable is not on the CPU")
+        weakref.finalize(self, _delete, self._pointer, os.getpid()).atexit = False
+
+    def caller(self, mode: Mode = Mode.EITHER) -> Callable[[list[Any]], Any]:
+        """A function from a list of EagerTensors or arrays to a list of EagerTensors. It keeps the plan alive.
+
+        It gives None for a call that is not the plan's, or that `mode` leaves unanswered, and a tuple for an error.
+        """
+        call = partial(library.core().tfbridge_call_plan, ctypes.c_void_p(self._pointer), ctypes.c_int64(mode))
+        vars(call)["plan"] = self
+        return call
+
+
+def host_tensor(array: np.ndarray) -> Any:
+    with tf.device("CPU:0"):
+        return tf.convert_to_tensor(array)
+
+
+def as_arrays(answer: Any) -> list[np.ndarray]:
+    """New arrays with what a plan gave. Raises the error that it gave."""
+    if isinstance(answer, list):
+        return [np.asarray(tensor.numpy()) for tensor in answer]
+    if answer is None:
+        raise MemoryError("there is no memory for this call's inputs or results")
+    code, message = answer
+    raise tf.compat.v1.errors.exception_type_from_error_code(code)(None, None, message.decode(errors="replace"))
+
+
+@cache
+def bind() -> None:
+    """Raises if this TensorFlow lacks something that a plan needs."""
+    binding.bind()
+    functions = library.array(ctypes.c_void_p, private.eager_tensor_functions())
+    python, tensorflow = ctypes.pythonapi._handle, library.tensorflow()._handle
+    if missing := library.core().tfbridge_bind_eager(python, tensorflow, functions):
+        raise RuntimeError(f"TensorFlow {tf.__version__} lacks {missing.decode()}")
+
+
+@cache
+def can_watch_variables() -> bool:
+    """Whether a plan can tell that a variable is unchanged without reading it. If not, it reads them all each time."""
+    bind()
+    with tf.device("CPU:0"):
+        handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[16], shared_name=private.ANONYMOUS_NAME)
+        tf.raw_ops.AssignVariableOp(resource=handle, value=tf.fill([16], 1.0))
+        value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+    return bool(library.core().tfbridge_learn_variable_layout(handle, value))
+
+
+def _delete(pointer: int, process: int) -> None:
+    if process == os.getpid():  # A forked child would wait for ever for the threads of its sessions.
+        library.core().tfbridge_delete_plan(pointer)

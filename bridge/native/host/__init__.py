@@ -1,0 +1,1 @@
+"""TensorFlow's side of the core: the Grappler plugin, the cluster kernel and its tensors."""

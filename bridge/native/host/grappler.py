@@ -1,0 +1,57 @@
+"""What Grappler's C API tells a plugin about the graph that it is optimizing."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+from ... import private
+from ...translators.lookup.probe import PartialShape
+from ..core import library
+from ..core.layouts import Buffer
+from ..core.library import checked
+
+
+def preserved_nodes(item: int) -> frozenset[str]:
+    api, count, size = library.tensorflow(), ctypes.c_int(), ctypes.c_size_t()
+    checked(api.TF_GetNodesToPreserveListSize, item, ctypes.byref(count), ctypes.byref(size))
+    names, lengths = (ctypes.c_void_p * count.value)(), (ctypes.c_size_t * count.value)()
+    storage = ctypes.create_string_buffer(size.value)
+    checked(api.TF_GetNodesToPreserveList, item, names, lengths, count, storage, size)
+    return frozenset(ctypes.string_at(name, length).decode() for name, length in zip(names, lengths))
+
+
+@contextmanager
+def inferred_shapes(item: int) -> Iterator[Callable[[str], list[PartialShape]]]:
+    """A function from a node's name to its outputs' shapes. They only guide marking: kernels see the real ones."""
+    api = library.tensorflow()
+    properties = api.TF_NewGraphProperties(item)
+
+    @cache
+    def infer() -> None:
+        with suppress(RuntimeError):  # An inconsistent graph has no shapes, and TensorFlow will say why when it runs.
+            checked(api.TF_InferStatically, properties, True, False, False, False)
+
+    @cache
+    def shapes(name: str) -> list[PartialShape]:
+        infer()
+        count = ctypes.c_int()
+        checked(api.TF_GetOutputPropertiesListSize, properties, name.encode(), ctypes.byref(count))
+        buffers = [api.TF_NewBuffer() for _ in range(count.value)]
+        try:
+            pointers = library.array(ctypes.POINTER(Buffer), buffers)
+            checked(api.TF_GetOutputPropertiesList, properties, name.encode(), pointers, count)
+            return [_shape(library.contents(buffer.contents)) for buffer in buffers]
+        finally:
+            for buffer in buffers:
+                api.TF_DeleteBuffer(buffer)
+
+    try:
+        yield shapes
+    finally:
+        api.TF_DeleteGraphProperties(properties)
+
+
+def _shape(serialized: bytes) -> PartialShape:
+    shape = private.TensorProperties.FromString(serialized).shape
+    return None if shape.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)

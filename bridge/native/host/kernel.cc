@@ -1,0 +1,76 @@
+// Registers the cluster op and its kernel.
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "../clusters/registry.h"
+
+namespace tfbridge {
+namespace {
+
+constexpr char kOp[] = "TfbridgeCluster";
+
+std::string Attribute(TF_OpKernelConstruction* construction, const char* name) {
+  Owned<TF_Status> status(tf::NewStatus());
+  int items = 0, length = 0;
+  tf::OpKernelConstruction_GetAttrSize(construction, name, &items, &length, status.get());
+  std::string text(length, '\0');
+  tf::OpKernelConstruction_GetAttrString(construction, name, text.data(), text.size(), status.get());
+  return text;
+}
+
+std::vector<int> Types(TF_OpKernelConstruction* construction, const char* name) {
+  Owned<TF_Status> status(tf::NewStatus());
+  int items = 0, length = 0;
+  tf::OpKernelConstruction_GetAttrSize(construction, name, &items, &length, status.get());
+  std::vector<int> types(std::max(items, 0));
+  tf::OpKernelConstruction_GetAttrTypeList(construction, name, types.data(), types.size(), status.get());
+  return types;
+}
+
+// A kernel is one user of a cluster.
+void* Create(TF_OpKernelConstruction* construction) {
+  return registry
+      .Open({Attribute(construction, "subgraph"), Attribute(construction, "spec"), Types(construction, "Tin").size(),
+             Types(construction, "Tout")})
+      .get();
+}
+
+void Delete(void* cluster) { registry.AddUsers(static_cast<Cluster*>(cluster)->id, -1); }
+
+void Compute(void* cluster, TF_OpKernelContext* context) {
+  Owned<TF_Status> status(tf::NewStatus());
+  Inputs inputs(tf::NumInputs(context));
+  Tensors owned;
+  owned.reserve(inputs.size());
+  for (size_t i = 0; i < inputs.size() && Ok(status.get()); ++i) {
+    tf::GetInput(context, i, &inputs[i], status.get());
+    owned.emplace_back(inputs[i]);
+  }
+  if (Ok(status.get())) {
+    const Tensors outputs = static_cast<Cluster*>(cluster)->Run(inputs, Mode::kEither, status.get()).outputs;
+    for (size_t i = 0; i < outputs.size() && Ok(status.get()); ++i) {
+      tf::SetOutput(context, i, outputs[i].get(), status.get());
+    }
+  }
+  if (!Ok(status.get())) tf::OpKernelContext_Failure(context, status.get());
+}
+
+}  // namespace
+
+TFBRIDGE_EXPORT void tfbridge_register_kernel(TF_Status* status) {
+  const auto unlock = [] { registry.mutex.unlock(); };
+  pthread_atfork([] { registry.mutex.lock(); }, unlock, unlock);  // Or a child could find it locked for good.
+  void* op = tf::NewOpDefinitionBuilder(kOp);
+  tf::OpDefinitionBuilderAddInput(op, "inputs: Tin");
+  tf::OpDefinitionBuilderAddOutput(op, "outputs: Tout");
+  for (const char* attr : {"Tin: list(type) >= 0", "Tout: list(type)", "subgraph: string", "spec: string"}) {
+    tf::OpDefinitionBuilderAddAttr(op, attr);
+  }
+  tf::OpDefinitionBuilderSetShapeInferenceFunction(op, tf::ShapeInferenceContextSetUnknownShape);
+  tf::RegisterOpDefinition(op, status);
+  if (tf::GetCode(status) != TF_OK) return;
+  tf::RegisterKernelBuilder(kOp, tf::NewKernelBuilder(kOp, "CPU", Create, Compute, Delete), status);
+}
+
+}  // namespace tfbridge

@@ -1,0 +1,174 @@
+"""An index of a `GraphDef`, and the attributes by which the passes speak to each other."""
+
+from collections.abc import Iterable, Mapping
+from copy import copy as shallow_copy
+from functools import cached_property
+
+import networkx as nx
+
+from ...translators.graphdef import nodes
+from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
+
+MARK = "_tfbridge_mark"  # On nodes that may join a cluster. True if the node can be computed at compile time.
+CLUSTER = "_tfbridge_cluster"
+
+XLA = "_XlaMustCompile"  # TensorFlow's mark on a function, and on each call of it.
+XLA_REASON = "is compiled by XLA; set jit_compile=False"
+
+SHARE_BUFFER = "DisableCopyOnRead"  # Lets the reads of a variable share its buffer again. See read_tables.py.
+
+ASSIGNMENTS = frozenset(["AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"])
+_NOT_COMPUTING = ASSIGNMENTS | {
+    *("_Arg", "_DeviceArg", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Retval", "_DeviceRetval"),
+    *("Const", "HostConst", "Identity", "IdentityN", "NoOp"),
+    *("ReadVariableOp", SHARE_BUFFER, "VarHandleOp", "Variable", "VariableV2", "Assign", "AssignAdd", "AssignSub"),
+}
+
+#: A larger constant is an input of its cluster, so that no weight is copied into the cluster's attributes.
+_EMBEDDED_BYTES = 16384
+
+
+def computes(node: NodeDef) -> bool:
+    return node.op not in _NOT_COMPUTING
+
+
+def compiled_by_xla(node: NodeDef) -> bool:
+    return XLA in node.attr and node.attr[XLA].b
+
+
+def ops_within(node: NodeDef) -> set[str]:
+    """The node's op, and those that Grappler fused into it."""
+    parts = (op.decode() for key in ("fused_ops", "op_names") if key in node.attr for op in node.attr[key].list.s)
+    return {node.op, node.op.removeprefix("_Fused"), *parts}
+
+
+def plain_op(node: NodeDef) -> str:
+    """The op, with the variants for v1 reference variables folded in."""
+    return node.op.removeprefix("Ref")
+
+
+def bare(node: NodeDef, inputs: Iterable[str]) -> NodeDef:
+    """The node with other inputs, less its device and the private attributes that speak of the graph around it."""
+    attrs = {key: item for key, item in node.attr.items() if key[0] != "_" or key == "_kernel"}
+    return NodeDef(name=node.name, op=node.op, input=inputs, attr=attrs)
+
+
+def is_function(graph: GraphDef) -> bool:
+    """Otherwise it is a Session's graph, or that of a function that takes and gives nothing."""
+    return any(node.op in ("_Arg", "_Retval") for node in graph.node)
+
+
+def copy(graph: GraphDef) -> GraphDef:
+    result = GraphDef()
+    result.CopyFrom(graph)
+    return result
+
+
+def edited(graph: GraphDef, changes: Mapping[str, Iterable[NodeDef]]) -> GraphDef:
+    """A copy in which each named node has given way to others, or the graph itself if there are no changes."""
+    if not changes:
+        return graph
+    result = GraphDef(versions=graph.versions, library=graph.library)
+    for node in graph.node:
+        result.node.extend(changes.get(node.name, [node]))
+    return result
+
+
+class Index:
+    """Nodes by name, with their edges in both directions."""
+
+    def __init__(self, graph: GraphDef, preserved: frozenset[str]) -> None:
+        self.graph = graph
+        self.nodes: dict[str, NodeDef] = {node.name: node for node in graph.node}
+        self.inputs: dict[str, list[Port]] = {name: nodes.data_inputs(node) for name, node in self.nodes.items()}
+        self.controls: dict[str, list[str]] = {name: nodes.control_inputs(node) for name, node in self.nodes.items()}
+        #: A Session may feed any preserved node. A function has arguments instead.
+        self.feedable = frozenset() if is_function(graph) else preserved
+        #: Constants that are copied into each cluster that reads them.
+        self.embedded = {
+            name
+            for name, node in self.nodes.items()
+            if node.op == "Const"
+            and name not in self.feedable
+            and (self.controls[name] or node.ByteSize() <= _EMBEDDED_BYTES)
+        }
+
+    def of_copy(self) -> "Index":
+        """The index of a copy of the graph. It shares the edges, so only attributes may be changed."""
+        index = shallow_copy(self)
+        index.graph = copy(self.graph)
+        index.nodes = dict(zip(self.nodes, index.graph.node))
+        return index
+
+    @cached_property
+    def readers(self) -> dict[str, list[str]]:
+        """For each node, those that take one of its outputs."""
+        readers: dict[str, list[str]] = {name: [] for name in self.nodes}
+        for name, ports in self.inputs.items():
+            for source, _ in ports:
+                readers[source].append(name)
+        return readers
+
+    @cached_property
+    def users(self) -> dict[str, list[str]]:
+        """For each node, those that take one of its outputs or wait for it."""
+        users: dict[str, list[str]] = {name: [] for name in self.nodes}
+        for name in self.nodes:
+            for source in self.sources(name):
+                users[source].append(name)
+        return users
+
+    @cached_property
+    def dependencies(self) -> nx.DiGraph:
+        """Data and control edges, less the back edges of loops. Readers of an embedded constant take over its edges."""
+        graph = nx.DiGraph()
+        graph.add_nodes_from(self.nodes)
+        for name in self.nodes:
+            pending, seen = self.sources(name), set()
+            while pending:
+                source = pending.pop()
+                if source in seen:
+                    continue
+                seen.add(source)
+                if source in self.embedded:
+                    pending += self.controls[source]
+                elif plain_op(self.nodes[source]) != "NextIteration":
+                    graph.add_edge(source, name)
+        return graph
+
+    @cached_property
+    def order(self) -> list[str]:
+        """Topological, and the same in every process however TensorFlow ordered the nodes."""
+        constants = sorted(self.embedded)
+        rest = [name for name in nx.lexicographical_topological_sort(self.dependencies) if name not in self.embedded]
+        return constants + rest
+
+    def checks_awaited(self, name: str) -> list[str]:
+        """The nearest checks that a node follows by control edges alone. Their errors must come before its own."""
+        before = self._checks_before
+        if name in self.embedded or not before:
+            return []
+        every = frozenset[str]().union(*(before[source] for source in self.dependencies.pred[name]))
+        return sorted(every.difference(*(before[source] for source, _ in self.inputs[name] if source in before)))
+
+    @cached_property
+    def _checks_before(self) -> dict[str, frozenset[str]]:
+        """For each node but the embedded constants, the nearest checks that it follows, or is. Empty with no checks."""
+        before: dict[str, frozenset[str]] = {}
+        if any(map(nodes.is_check, self.nodes.values())):
+            for name in self.order[len(self.embedded) :]:
+                earlier = [before[source] for source in self.dependencies.pred[name]]
+                is_check = nodes.is_check(self.nodes[name])
+                before[name] = frozenset([name]) if is_check else frozenset().union(*earlier)
+        return before
+
+    def sources(self, name: str) -> list[str]:
+        return [source for source, _ in self.inputs[name]] + self.controls[name]
+
+    def clusters(self) -> list[list[str]]:
+        """The members of each cluster, in topological order."""
+        members: dict[int, list[str]] = {}
+        for name in self.order:
+            if CLUSTER in self.nodes[name].attr:
+                members.setdefault(self.nodes[name].attr[CLUSTER].i, []).append(name)
+        return list(members.values())

@@ -1,0 +1,1 @@
+"""Passes that choose the clusters, and replace each with one node."""

@@ -1,0 +1,52 @@
+"""Gives back to TensorFlow what a cluster is better without, and clusters that cannot pay."""
+
+from ...translators.graphdef.nodes import GraphDef
+from ..analysis.context import Context
+from ..analysis.graph import ASSIGNMENTS, CLUSTER, Index, computes
+from . import cost
+
+
+def prune(graph: GraphDef, context: Context) -> GraphDef:
+    """Trim each cluster's edges, then drop it if it is too small, with a reason for each node."""
+    index = context.index_of_copy(graph)
+    direct = context.options.direct and not context.reasons and not any(n.op in ASSIGNMENTS for n in graph.node)
+    for members in index.clusters():
+        kept = _trimmed(members, index)
+        reason = _objection(kept, index, context, direct)
+        for name in members if reason else set(members).difference(kept):
+            del index.nodes[name].attr[CLUSTER]
+            if reason and computes(index.nodes[name]):
+                context.reasons[name] = reason
+    return index.graph
+
+
+def _trimmed(members: list[str], index: Index) -> list[str]:
+    """Without the nodes at the cluster's edge that compute nothing: passing a tensor through ORT would copy it."""
+    graph, inside = index.dependencies, set(members)
+    for name in members:
+        if not computes(index.nodes[name]) and inside.isdisjoint(graph.pred[name]):
+            inside.remove(name)
+    for name in reversed(members):
+        node = index.nodes[name]
+        if not computes(node) and node.op not in ASSIGNMENTS and inside.isdisjoint(graph.succ[name]):
+            inside.discard(name)
+    return [name for name in members if name in inside]
+
+
+def _objection(members: list[str], index: Index, context: Context, direct: bool) -> str | None:
+    options, inside = context.options, set(members)
+    computing = [name for name in members if computes(index.nodes[name])]
+    if sum(len(context.originals(index.nodes[name])) for name in computing) < options.min_cluster_size:
+        return f"its cluster is smaller than min_cluster_size ({options.min_cluster_size})"
+    has_result = any(
+        name in index.feedable or any(r not in inside or index.nodes[r].op in ASSIGNMENTS for r in index.readers[name])
+        for name in members
+        if index.nodes[name].op not in (*ASSIGNMENTS, "NoOp")
+    )
+    if not has_result:
+        return "nothing reads its cluster's results"
+    if computing and all(name in context.lost for each in computing for name in context.originals(index.nodes[each])):
+        return context.lost[next(iter(context.originals(index.nodes[computing[0]])))]
+    if options.prune_by_cost and not direct and cost.gain(computing, index, context) < cost.boundary(members, index):
+        return "its cluster would gain too little to pay for a call to the backend"
+    return None

@@ -1,0 +1,78 @@
+"""Turns each loop or branch that the backend can run into one node, and says why each other one stays."""
+
+from dataclasses import replace
+
+from ...translators.control.list_ops import VARIANT
+from ...translators.graphdef import composite, nodes
+from ...translators.graphdef.nodes import GraphDef
+from ..analysis.context import Context
+from ..analysis.graph import plain_op
+from ..clusters.cluster import cluster
+from ..clusters.mark import mark
+from ..clusters.prune import prune
+from . import list_groups
+from .constructs import CONTROL_FLOW
+from .folding import Folding
+from .recurrent_layers import fold_recurrent_layers
+from .variable_reads import shapes_from_values
+
+
+def fold_loops(graph: GraphDef, context: Context) -> GraphDef:
+    """Replace the loops and branches that translate. `context.loops` keeps what they were."""
+    graph = fold_recurrent_layers(graph, context)
+    if not context.options.whole_loops or all(plain_op(node) != "Merge" for node in graph.node):
+        return graph
+    try:
+        return _fold_others(graph, context)
+    except Exception as error:
+        if context.options.strict:
+            raise
+        context.faults.append(f"recognising a loop or a branch failed: {error!r}")
+        return graph
+
+
+def _fold_others(graph: GraphDef, context: Context) -> GraphDef:
+    """One that turns out to fail is refused and the graph folded again, since those within it may yet succeed."""
+    marking = _scratch(context)
+    mark(graph, marking)
+    folding = Folding(marking.reasons)
+    while True:
+        trial = _scratch(context)
+        folded = folding.fold(graph, trial)
+        failures = _failures(folded, trial)
+        if not failures:
+            break
+        for name, reason in failures.items():
+            folding.refuse(name, reason)
+    present = {node.name for node in folded.node}
+    context.loops = {name: loop for name, loop in trial.loops.items() if name in present}
+    context.aliases, context.list_groups = trial.aliases, trial.list_groups
+    for node in folded.node:
+        if plain_op(node) in CONTROL_FLOW:
+            context.control_flow[node.name] = folding.reasons.get(node.name) or _outer_reason(folding)
+    return shapes_from_values(folded, context)
+
+
+def _outer_reason(folding: Folding) -> str:
+    if not folding.reasons:
+        return "is control flow of a form that neither tf.while_loop nor tf.cond makes"
+    return "its loop or branch stays, since one within it does"
+
+
+def _scratch(context: Context) -> Context:
+    return replace(context, reasons={}, faults=[], loops=dict(context.loops), aliases=dict(context.aliases))
+
+
+def _failures(folded: GraphDef, context: Context) -> dict[str, str]:
+    """The constructs that have become nodes but cannot be offloaded, with the reasons."""
+    index = context.index(folded)
+    groups = list_groups.find(index, context)
+    failed = [(group, reason) for group in groups if (reason := list_groups.objection(group, index, context))]
+    context.list_groups = [group for group in groups if len(group) > 1]
+    crossing = any(VARIANT in nodes.output_types(index.nodes[name]) for group in groups for name in group if not failed)
+    if crossing:
+        trial = _scratch(context)
+        clustered = trial.index(prune(cluster(mark(folded, trial), trial), trial))
+        reason = "nodes that stay lie between the uses of one of its lists"
+        failed = [(group, reason) for group in groups if list_groups.is_split(group, clustered)]
+    return {name: reason for group, reason in failed for name in group if composite.kind_of(index.nodes[name])}

@@ -1,0 +1,1 @@
+"""Passes that respell parts of a graph so that they can join a cluster."""

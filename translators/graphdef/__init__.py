@@ -1,0 +1,1 @@
+"""The translators' input: TensorFlow's nodes and graphs."""

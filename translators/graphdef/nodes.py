@@ -1,0 +1,147 @@
+"""Reads TensorFlow's `NodeDef`s: their inputs, attributes and output types."""
+
+import copy
+import math
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from ..basics.dtypes import UINT8, from_tensorflow
+from ..basics.errors import Unsupported
+
+GraphDef: TypeAlias = tf.compat.v1.GraphDef
+NodeDef: TypeAlias = tf.compat.v1.NodeDef
+AttrValue: TypeAlias = tf.compat.v1.AttrValue
+
+#: A node's name and one of its output positions.
+Port: TypeAlias = tuple[str, int]
+
+#: The op of a node that stands for a whole loop. See composite.py.
+LOOP = "_TfbridgeLoop"
+
+#: Ops that must run although nothing may read their results, since they raise on bad values.
+CHECKS = frozenset(["Assert", "CheckNumerics", "CheckNumericsV2"])
+
+TEXT = tf.string.as_datatype_enum
+
+
+def port(text: str) -> Port:
+    name, _, index = text.partition(":")
+    return name, int(index or 0)
+
+
+def port_name(name: str, index: int) -> str:
+    return f"{name}:{index}" if index else name
+
+
+def data_inputs(node: NodeDef) -> list[Port]:
+    return [port(text) for text in node.input if text[0] != "^"]
+
+
+def control_inputs(node: NodeDef) -> list[str]:
+    return [text[1:] for text in node.input if text[0] == "^"]
+
+
+def op_def(op: str) -> Any:
+    """The op's `OpDef`, or None for a function call, or an op whose library has not been loaded yet."""
+    try:
+        return _registered(op)
+    except (tf.errors.NotFoundError, RuntimeError):  # Which one depends on the version.
+        return None
+
+
+@cache
+def _empty_graph() -> tf.Graph:
+    return tf.Graph()
+
+
+@cache
+def _registered(op: str) -> Any:
+    if op == LOOP:
+        types = [{"name": name, "type": "list(type)"} for name in ("Tin", "Tcounts", "Tout")]
+        return type(op_def("NoOp"))(
+            name=LOOP,
+            input_arg=[{"name": "operands", "type_list_attr": "Tin"}, {"name": "counts", "type_list_attr": "Tcounts"}],
+            output_arg=[{"name": "results", "type_list_attr": "Tout"}],
+            attr=[*types, {"name": "layout", "type": "string"}, {"name": "step", "type": "tensor"}],
+        )
+    return _empty_graph().op_def_for_type(op)
+
+
+@cache
+def _defaults(op: str) -> dict[str, AttrValue]:
+    return {attr.name: attr.default_value for attr in op_def(op).attr if attr.HasField("default_value")}
+
+
+def attribute(node: NodeDef, name: str) -> AttrValue:
+    return node.attr[name] if name in node.attr else _defaults(node.op)[name]
+
+
+def is_default(node: NodeDef, name: str) -> bool:
+    return name not in node.attr or node.attr[name] == _defaults(node.op).get(name)
+
+
+def argument_types(node: NodeDef, argument: Any) -> list[int]:
+    """The `DataType` numbers of the tensors that make up one of the op's input or output arguments."""
+    if argument.type_list_attr:
+        return list(attribute(node, argument.type_list_attr).list.type)
+    dtype = attribute(node, argument.type_attr).type if argument.type_attr else argument.type
+    return [dtype] * (attribute(node, argument.number_attr).i if argument.number_attr else 1)
+
+
+def input_types(node: NodeDef) -> list[int]:
+    return [dtype for argument in op_def(node.op).input_arg for dtype in argument_types(node, argument)]
+
+
+def output_types(node: NodeDef) -> list[int]:
+    return [dtype for argument in op_def(node.op).output_arg for dtype in argument_types(node, argument)]
+
+
+def decode(value: AttrValue) -> Any:
+    """An attribute as Python data: text for strings, NumPy's dtypes for types, and arrays for tensors."""
+    kind = value.WhichOneof("value")
+    if kind != "list":
+        return _decode(kind, getattr(value, kind))
+    return [_decode(field.name, item) for field, items in value.list.ListFields() for item in items]
+
+
+def constant_value(node: NodeDef) -> np.ndarray:
+    """The elements. ORT never sees text, which only an Assert's message may have, so that has none."""
+    tensor = node.attr["value"].tensor
+    return np.zeros(0, UINT8) if tensor.dtype == TEXT else _elements(tensor)
+
+
+def operand_types(node: NodeDef) -> list[np.dtype]:
+    """The dtypes of the values that the node's translator gets."""
+    return [UINT8 if dtype == TEXT and node.op == "Assert" else from_tensorflow(dtype) for dtype in input_types(node)]
+
+
+def _decode(kind: str, item: Any) -> Any:
+    if kind == "s":
+        return item.decode(errors="replace")
+    if kind == "type":
+        return from_tensorflow(item)
+    if kind == "tensor":
+        return _elements(item)
+    if kind == "shape":
+        return None if item.unknown_rank else [dim.size for dim in item.dim]
+    if kind == "func":
+        raise Unsupported("calls a function")
+    return item
+
+
+def _elements(tensor: Any) -> np.ndarray:
+    dtype, shape = from_tensorflow(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
+    count = math.prod(shape) * (2 if dtype.kind == "c" else 1)
+    # Grappler may list more values than the shape holds. TensorFlow's kernel ignores those; `make_ndarray` fails.
+    for name in [field.name for field, items in tensor.ListFields() if field.name.endswith("_val") and items[count:]]:
+        tensor = copy.deepcopy(tensor)
+        del getattr(tensor, name)[count:]
+    return np.asarray(tf.make_ndarray(tensor), dtype)
+
+
+def is_check(node: NodeDef) -> bool:
+    """Whether it is one of `CHECKS`, or a loop or branch with one in it. Such a node runs even if nothing reads it."""
+    return node.op in CHECKS or (node.op == LOOP and "checks" in node.attr)

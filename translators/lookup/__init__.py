@@ -1,0 +1,1 @@
+"""Finds a node's translator, ours or a user's, and calls it."""

@@ -1,0 +1,110 @@
+"""Calls the translator of one TensorFlow node, and handles float16 and bfloat16 for all of them.
+
+Half-precision tensors are held in float32 inside a cluster. They are rounded where they are made from another
+type, where they become another type, and at the cluster's edge, but not between two ops.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..basics.dtypes import FLOAT32, HALVES, from_tensorflow
+from ..basics.errors import Unsupported, require
+from ..graphdef import nodes
+from ..graphdef.nodes import NodeDef
+from ..ir.builder import Builder
+from ..ir.values import Source, Static, Value
+from ..sizes.symbolic import hint, is_short, same
+from .registry import TRANSLATORS, Translator
+
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def translator_of(node: NodeDef) -> Translator:
+    if node.op not in TRANSLATORS or nodes.op_def(node.op) is None:
+        raise Unsupported("no translator for this op")
+    return TRANSLATORS[node.op]
+
+
+def static_positions(node: NodeDef) -> list[int]:
+    """Which of the node's inputs its translator reads at compile time."""
+    translator = TRANSLATORS.get(node.op)
+    if translator is None or not translator.static:
+        return []
+    arguments = nodes.op_def(node.op).input_arg
+    owners = [index for index, argument in enumerate(arguments) for _ in nodes.argument_types(node, argument)]
+    return [position for position, owner in enumerate(owners) if owner in translator.static]
+
+
+def widen(b: Builder, value: Value) -> Value:
+    return b.cast(value, FLOAT32) if value.dtype in HALVES else value
+
+
+def translate_node(b: Builder, node: NodeDef, inputs: Sequence[Value]) -> list[Value]:
+    """The node's outputs. Half-precision inputs and outputs are in their widened form."""
+    translator = translator_of(node)
+    b.scope.node = node.name
+    takes = nodes.operand_types(node)
+    gives = [from_tensorflow(dtype) for dtype in nodes.output_types(node)]
+    inputs = [
+        b.cast(value, dtype) if not translator.widens else _rounded(b, value, dtype, unless_in=gives)
+        for value, dtype in zip(inputs, takes)
+    ]
+    args, attrs = _arguments(node, translator, inputs), _attributes(node, translator)
+    result = translator.function(b, *args, **attrs)
+    results = list(result) if isinstance(result, Iterable) else [result]
+    if not all(isinstance(value, Value) for value in results):
+        raise TypeError(f"the translator of {node.op} returned {result!r}, not values made by the builder")
+    outputs = [widen(b, value) for value in results]
+    expected = [FLOAT32 if dtype in HALVES else dtype for dtype in gives]
+    if [value.dtype for value in outputs] != expected:
+        raise TypeError(f"the translator of {node.op} returned {outputs}, not {[dtype.name for dtype in expected]}")
+    _require_room(inputs, outputs)
+    source = Source(node.name, node.op, args, attrs)
+    for value in outputs:
+        value.source = value.source or source
+    return [_rounded(b, value, dtype, unless_in=takes) for value, dtype in zip(outputs, gives)]
+
+
+def _require_room(inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+    """TensorFlow fails at once on a result that it cannot allocate. ORT would first fill the tables that lead to it."""
+    given = [value.size for value in inputs]
+    if any(hint(size) > _MEMORY for size in given):  # These sizes are a probe's guess.
+        return
+    for value in outputs:
+        size = value.size
+        if getattr(size, "hint", size) is not None and not any(same(size, each) for each in given):
+            require(is_short(size, _MEMORY // value.dtype.itemsize), f"a tensor {value} does not fit in memory")
+
+
+def _rounded(b: Builder, value: Value, dtype: np.dtype, unless_in: Sequence[np.dtype]) -> Value:
+    return widen(b, b.cast(value, dtype)) if dtype in HALVES and dtype not in unless_in else value
+
+
+def _arguments(node: NodeDef, translator: Translator, inputs: Sequence[Value]) -> list[Any]:
+    args: list[Any] = []
+    remaining = iter(inputs)
+    for index, argument in enumerate(nodes.op_def(node.op).input_arg):
+        values: list[Any] = [next(remaining) for _ in nodes.argument_types(node, argument)]
+        if index in translator.static:
+            if any(value.known is None for value in values):
+                raise Unsupported(f"needs its operand {argument.name} at compile time")
+            values = [Static(value.known, value.dtype) for value in values]
+        args.append(values if argument.number_attr or argument.type_list_attr else values[0])
+    return args
+
+
+def _attributes(node: NodeDef, translator: Translator) -> dict[str, Any]:
+    definition = nodes.op_def(node.op)
+    lengths = {argument.number_attr for argument in (*definition.input_arg, *definition.output_arg)}
+    attrs = {}
+    for attr in definition.attr:
+        if translator.attributes is None or attr.name in translator.attributes:
+            item = nodes.decode(nodes.attribute(node, attr.name))
+            widened = attr.type == "type" and translator.widens and attr.name not in translator.declared
+            attrs[attr.name] = FLOAT32 if widened and item in HALVES else item
+        elif "type" not in attr.type and attr.name not in lengths and not nodes.is_default(node, attr.name):
+            raise Unsupported(f"attribute {attr.name}={nodes.decode(node.attr[attr.name])!r} is not translated")
+    return attrs

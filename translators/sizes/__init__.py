@@ -1,0 +1,1 @@
+"""Sizes that may change between calls, and the conditions that a translation puts on them."""
