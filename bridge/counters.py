@@ -3,12 +3,12 @@
 import collections
 import ctypes
 import dataclasses
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from . import forks
 from .native.core import library
 from .native.core.layouts import COUNTERS
 
@@ -33,7 +33,7 @@ class Stats:
     bytes_to_tensorflow: int = 0
 
 
-_lock = threading.RLock()
+_lock = forks.lock()
 _counts: dict[str, float] = collections.defaultdict(float)
 
 

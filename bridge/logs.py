@@ -1,8 +1,9 @@
 """Logging by topic, and warnings that are given once."""
 
 import logging
-import threading
 import warnings
+
+from . import forks
 
 TOPICS = ("placement", "copies", "debug")
 
@@ -12,7 +13,7 @@ placement, copies, debug = (_root.getChild(topic) for topic in TOPICS)
 _handler = logging.StreamHandler()
 _handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
 _warned: set[str] = set()
-_lock = threading.RLock()
+_lock = forks.lock()
 
 
 class BridgeWarning(RuntimeWarning):

@@ -1,11 +1,11 @@
 """The backends: one small description each (catalog.py), and one code path for all (backend.py)."""
 
-import threading
 from contextlib import suppress
 from functools import cache
 
 from ..native.engines import ort
 from ..native.engines.providers import Device
+from ..threads import RLock
 from . import catalog
 from .backend import Backend
 from .catalog import Description, Unavailable
@@ -14,7 +14,7 @@ __all__ = ["FASTEST", "Backend", "available", "resolve"]
 
 FASTEST = "fastest"
 
-_lock = threading.RLock()  # A library is registered once.
+_lock = RLock()  # A library is registered once.
 
 
 def available() -> list[str]:

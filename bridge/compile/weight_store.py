@@ -4,7 +4,6 @@ ORT's optimizer reorders a convolution's weights, and its kernels pack a product
 models that are optimized already; the second, by a container of ORT's that sessions with common weights have in common.
 """
 
-import threading
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
+from .. import forks
 from ..native.engines import ort
 
-_lock = threading.RLock()
+_lock = forks.lock()
 _arrays: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
 _packs: weakref.WeakSet["Pack"] = weakref.WeakSet()
 

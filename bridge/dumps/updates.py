@@ -2,13 +2,12 @@
 
 import collections
 import os
-import threading
 import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from .. import events, records
+from .. import events, forks, records
 from ..diagnostics.reports import Report, summarize
 from ..records import ClusterRecord, GraphRecord
 from ..runtime import controllers
@@ -24,7 +23,7 @@ class _Dump:
 
 
 _dumps: collections.deque[_Dump] = collections.deque(maxlen=records.MAX_GRAPHS)
-_lock = threading.RLock()
+_lock = forks.lock()
 
 
 def follow(record: GraphRecord, folder: Path) -> None:
@@ -93,12 +92,3 @@ def _write_entry(dump: _Dump, report: Report) -> None:
 @cache
 def _first_dump_time(process: int) -> float:
     return time.time()
-
-
-def _renew_lock() -> None:
-    """Another thread may have held it when the process forked."""
-    global _lock
-    _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)

@@ -1,12 +1,10 @@
 """The thread that compiles while TensorFlow answers, and tidies up in between."""
 
-import os
-import queue
-import threading
+import collections
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from .. import logs
+from .. import forks, logs, threads
 from . import collector
 
 _TIDY_SECONDS = 2.0
@@ -16,40 +14,38 @@ chores: list[Callable[[], None]] = []
 
 
 class _Worker:
-    """A daemon thread. An executor would take no more work once the main thread has returned, as a server's may."""
+    """An executor would take no more work once the main thread has returned, and is only a greenlet under gevent."""
 
     def __init__(self) -> None:
-        self.jobs: queue.Queue[Callable[[], None] | None] = queue.Queue()
-        self.thread: threading.Thread | None = None
+        self.jobs: collections.deque[Callable[[], None]] = collections.deque()  # The first is under way.
+        self.ident: int | None = None
         self.closed = False
-        self._lock = threading.Lock()
+        self._started = False
+        self._starting = threads.RLock()
+        self._idle = threads.Lock()  # Released to wake the thread.
 
     def start(self) -> bool:
-        with self._lock:
-            if self.thread is None and not self.closed:
-                thread = threading.Thread(target=self._work, name="tfbridge", daemon=True)
-                try:
-                    thread.start()
-                except RuntimeError:  # The process may have no more threads.
-                    return False
-                self.thread = thread
-        return not self.closed
+        with self._starting:
+            if not (self._started or self.closed):
+                self._started = threads.start(self._work)
+        return self._started and not self.closed
+
+    def add(self, job: Callable[[], None]) -> None:
+        self.jobs.append(job)
+        with suppress(RuntimeError):  # It has been woken already.
+            self._idle.release()
 
     def _work(self) -> None:
-        while True:
-            try:
-                job = self.jobs.get(timeout=_TIDY_SECONDS)
-            except queue.Empty:
+        self.ident = threads.get_ident()
+        while not self.closed:
+            if self.jobs:
+                with collector.paused(), contained():
+                    self.jobs[0]()
+                self.jobs.popleft()
+            elif not self._idle.acquire(timeout=_TIDY_SECONDS) and not self.closed:
                 with contained():
                     for chore in chores:
                         chore()
-                continue
-            if job is None:
-                return
-            with collector.paused(), contained():
-                job()
-            del job
-            self.jobs.task_done()
 
 
 _worker = _Worker()
@@ -62,30 +58,33 @@ def start() -> bool:
 
 def submit(job: Callable[[], None]) -> bool:
     """Returns False, and drops the job, if there is no thread for it."""
-    worker = _worker
-    if started := worker.start():
-        worker.jobs.put(lambda: None if worker.closed else job())
+    if started := _worker.start():
+        _worker.add(job)
     return started
 
 
 def is_busy() -> bool:
-    return _worker.jobs.unfinished_tasks > 0
+    return bool(_worker.jobs)
+
+
+def is_this_thread() -> bool:
+    return threads.get_ident() == _worker.ident
 
 
 def wait() -> None:
     """Return when all that was submitted has finished."""
-    if is_busy() and not _worker.closed and threading.current_thread() is not _worker.thread:
-        done = threading.Event()
-        _worker.jobs.put(done.set)
-        done.wait()
+    worker, unfinished = _worker, threads.Lock()
+    if is_busy() and not is_this_thread():
+        unfinished.acquire()
+        worker.add(unfinished.release)
+        while not (worker.closed or unfinished.acquire(timeout=0.1)):
+            pass
 
 
 def close() -> None:
     """Wait for the job under way. The others are of no use any more."""
+    wait()
     _worker.closed = True
-    if _worker.thread:
-        _worker.jobs.put(None)
-        _worker.thread.join()
 
 
 @contextmanager
@@ -98,9 +97,7 @@ def contained() -> Iterator[None]:
         logs.warn_once(f"{error!r}; TensorFlow runs that part instead", key=type(error).__name__)
 
 
+@forks.in_child
 def _forget_thread() -> None:
     global _worker
     _worker = _Worker()
-
-
-os.register_at_fork(after_in_child=_forget_thread)

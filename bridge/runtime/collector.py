@@ -5,17 +5,17 @@ enabled is the program's business, so we raise its threshold instead, to a numbe
 """
 
 import gc
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from .. import forks, threads
 
 _OUT_OF_REACH = 2**31 - 7
 
 
 class _Pause:
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = threads.RLock()
         self.holders = 0
         self.threshold = gc.get_threshold()[0]  # The program's.
 
@@ -34,12 +34,12 @@ class _Pause:
 
     def end_in_child(self) -> None:
         """A forked child has none of the threads that held it."""
-        self.lock, self.holders = threading.RLock(), 0
+        self.lock, self.holders = threads.RLock(), 0
         self.end()
 
 
 _pause = _Pause()
-os.register_at_fork(after_in_child=_pause.end_in_child)
+forks.in_child(_pause.end_in_child)
 
 
 @contextmanager

@@ -1,10 +1,9 @@
 """Numbers the settings that graphs were rewritten under, so that each kernel can find its own again."""
 
-import threading
-
+from .. import forks
 from ..settings import Settings
 
-_lock = threading.Lock()
+_lock = forks.lock()
 _known: list[Settings] = []
 
 

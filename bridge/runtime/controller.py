@@ -2,10 +2,9 @@
 
 import base64
 import math
-import threading
 from typing import Any
 
-from .. import counters, logs, private, records
+from .. import counters, logs, private, records, threads
 from ..compile.compiler import Compilation, Compiler, inputs_read
 from ..native.core import library
 from ..native.core.layouts import NEVER
@@ -30,7 +29,7 @@ class ClusterController:
 
     def __init__(self, call: Any, spec: dict[str, Any]) -> None:
         self.id: int = call.cluster
-        self.lock = threading.RLock()
+        self.lock = threads.RLock()
         self.settings = settings = configurations.lookup(spec["settings"])
         self.record = record = records.clusters.get(spec["name"]) or records.ClusterRecord(
             spec["name"], settings.backend

@@ -2,10 +2,9 @@
 
 import ctypes
 import json
-import os
-import threading
 from typing import Any
 
+from .. import forks
 from ..native.core import layouts, library
 from ..native.core.layouts import COUNTERS, NEVER, TENSORFLOW, Event
 from ..native.engines import ort
@@ -13,8 +12,7 @@ from ..settings import EXACT
 from . import background, warm_ups
 from .controller import ClusterController, Fault
 
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = forks.lock()
 _controllers: dict[int, ClusterController] = {}
 
 

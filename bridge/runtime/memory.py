@@ -1,16 +1,16 @@
 """Keeps all compilations in the process within `max_memory_mb`."""
 
 import collections
-import threading
 from weakref import WeakKeyDictionary
 
+from .. import forks
 from ..native.engines import ort
 from ..records import ClusterRecord
 from ..settings import Settings
 from .routes import Route, trial_bytes
 from .weights import Request
 
-_lock = threading.RLock()
+_lock = forks.lock()
 _routes: WeakKeyDictionary[Route, ClusterRecord] = WeakKeyDictionary()
 _at_most = 0  # Bytes. Since the last count, routes may have gone, and new ones may share their weights.
 

@@ -2,11 +2,11 @@
 
 import itertools
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from .. import threads
 from ..events import Event
 from ..records import ClusterRecord
 from . import background
@@ -27,7 +27,7 @@ started, ended = Event(), Event()
 
 @contextmanager
 def warming_up() -> Iterator[None]:
-    thread = threading.get_ident()
+    thread = threads.get_ident()
     if thread in running:
         yield
         return
@@ -44,16 +44,16 @@ def warming_up() -> Iterator[None]:
 @contextmanager
 def paused() -> Iterator[None]:
     """This thread's calls in the block are ordinary ones, which give no samples for calibration."""
-    warm_up = running.pop(threading.get_ident(), None)
+    warm_up = running.pop(threads.get_ident(), None)
     try:
         yield
     finally:
         if warm_up:
-            running[threading.get_ident()] = warm_up
+            running[threads.get_ident()] = warm_up
 
 
 def on_this_thread() -> WarmUp | None:
-    return running.get(threading.get_ident()) if running else None
+    return running.get(threads.get_ident()) if running else None
 
 
 def number_for(thread: int, cluster: ClusterRecord) -> int:

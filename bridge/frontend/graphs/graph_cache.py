@@ -6,14 +6,13 @@ of a function whose calls are wrapped are kept by its `Caller` instead, and go w
 """
 
 import collections
-import os
-import threading
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import xxhash
 
+from ... import forks
 from ...native.direct.plans import NativeCluster
 from ...passes.clusters.encapsulate import OP
 from ...records import GraphRecord
@@ -50,8 +49,7 @@ class Rewritten:
         return any(edge.kind == "variable" for cluster in self.record.clusters for edge in cluster.inputs)
 
 
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = forks.lock()
 _entries: collections.OrderedDict[Rewritten, Hashable] = collections.OrderedDict()  # Least recently used first.
 
 

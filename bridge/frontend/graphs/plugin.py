@@ -4,7 +4,6 @@ import atexit
 import ctypes
 import importlib.util
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -13,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import counters, events, logs, private, records, versions
+from ... import counters, events, forks, logs, private, records, threads, versions
 from ...native.core import binding, layouts, library
 from ...native.core.layouts import Event
 from ...native.host import grappler
@@ -29,7 +28,7 @@ _settings: Settings | None = None
 Hook = Callable[[GraphDef, dict[str, Any]], GraphDef]
 _hooks: dict[int, Hook] = {}  # By thread.
 _callers: dict[int, pipeline.Caller | None] = {}  # By thread.
-_installing = threading.Lock()
+_installing = threads.Lock()
 
 _has_threads = False  # A graph has run, or a provider has started, so a forked child would lack their threads.
 _stays_off = False  # This is such a child.
@@ -64,18 +63,18 @@ def current() -> Settings | None:
 def intercepting(hook: Hook) -> Iterator[None]:
     """Give this thread's next graph to `hook` in place of the passes, whether the bridge is on or off."""
     ensure_installed()
-    _hooks[threading.get_ident()] = hook
+    _hooks[threads.get_ident()] = hook
     library.core().tfbridge_admit_thread(True)
     try:
         yield
     finally:
         library.core().tfbridge_admit_thread(False)
-        _hooks.pop(threading.get_ident(), None)
+        _hooks.pop(threads.get_ident(), None)
 
 
 def call_for(caller: pipeline.Caller | None, call: Callable[..., Any], *args: Any) -> Any:
     """Call a function. If TensorFlow prepares the caller's graph meanwhile, the plugin knows whose it is."""
-    thread = threading.get_ident()
+    thread = threads.get_ident()
     outer, _callers[thread] = _callers.get(thread), caller
     try:
         return call(*args)
@@ -109,7 +108,7 @@ def install() -> None:
     library.checked(core.tfbridge_register_kernel)
     library.checked(api.TF_LoadPluggableDeviceLibrary, bytes(library.PATH))
     atexit.register(_close)
-    os.register_at_fork(after_in_child=_after_fork)
+    forks.in_child(_after_fork)
 
 
 def _other_plugins() -> list[str]:
@@ -130,7 +129,7 @@ def _other_plugins() -> list[str]:
 def _after_fork() -> None:
     """The native core has turned itself off. A server that forks its workers before it loads a model gets it back."""
     global _stays_off, _installing
-    _stays_off, _installing = _has_threads, threading.Lock()
+    _stays_off, _installing = _has_threads, threads.Lock()
     switch(None if _stays_off else _settings)
 
 

@@ -4,7 +4,6 @@ import ctypes
 import importlib.util
 import itertools
 import os
-import threading
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import machine, private
+from ... import forks, machine, private
 from ...translators.basics.dtypes import ONNX_TYPES
 from ..core import library
 from . import own_ops
@@ -164,8 +163,8 @@ class _Pool:
 
 
 pool = _Pool()
-_starting = threading.RLock()
-os.register_at_fork(after_in_child=lambda: setattr(pool, "size", 0))  # Its workers are gone.
+_starting = forks.lock()
+forks.in_child(lambda: setattr(pool, "size", 0))  # Its workers are gone.
 
 
 def environment() -> c_void_p:
