@@ -13,9 +13,9 @@ import numpy as np
 from tfbridge import backends
 from tfbridge.native.engines import own_ops
 from tfbridge.translators import Builder
-from tfbridge.translators.fusion import with_own_ops
 from tfbridge.translators.ir import model
 from tfbridge.translators.ir.values import Value
+from tfbridge.translators.pipeline import Recipe, stages
 from tfbridge.translators.rewrites import Graph
 
 from .__main__ import processor, table
@@ -59,7 +59,7 @@ def compiled(body: Body, arrays: Sequence[np.ndarray], fused: bool) -> tuple[Cal
     outputs = {f"y{index}": y for index, y in enumerate(body(b, *inputs.values()))}
     # ORT computes every output whichever is fetched. Fetching this one keeps the copy into NumPy out of the time.
     graph = Graph(b, inputs, {**outputs, "done": b.const(True)})
-    for rewrite in with_own_ops([]) if fused else ():
+    for rewrite in stages(Recipe(own_ops=True, simplified=False), b.target) if fused else ():
         rewrite(graph)
     session = cpu.open(model.write(graph.inputs, graph.outputs), 1)
     moved = sum(int(each.size) * each.dtype.itemsize for each in (*inputs.values(), *outputs.values()))

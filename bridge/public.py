@@ -21,7 +21,7 @@ from .diagnostics.verifying import Verification, verify
 from .logs import BridgeWarning
 from .standalone.exporting import export
 from .standalone.freezing import Frozen, freeze
-from .standalone.whole import NotOffloadable
+from .standalone.pure_functions import NotOffloadable
 from .tensor import Tensor
 from .translators import Builder, Unsupported
 from .translators.ir.values import Static, Value

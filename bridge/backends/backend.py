@@ -15,7 +15,6 @@ from ..translators.basics.dtypes import FLOAT32
 from ..translators.control.size_nodes import SIZES
 from ..translators.ir.model import Model, fits_one_file, weights_path, without, write
 from ..translators.ir.target import UNSAFE_OPTIMIZERS
-from ..translators.rewrites import CPU_PRECAUTIONS
 from .catalog import CPU, Description, Unavailable
 from .targets import ShapedTarget, VettedTarget
 
@@ -37,13 +36,11 @@ class Backend:
         self.name, self.device, self._description = name, device, description
         #: Calls with a NaN or an infinity among their inputs must be left to TensorFlow.
         self.finite_only = description is not CPU
-        #: Its sessions can run the ops of `translators/fusion`.
-        self.has_own_ops = description is CPU
         #: It can `load` optimized models whose weights several sessions use.
         self.shares_weights = description is CPU
         if description is CPU:
             self.target = Target(name, self._loads)
-            self.target.precautions = CPU_PRECAUTIONS
+            self.target.is_cpu = True
             self.target.instructions = own_ops.use_instructions()
             self.target.release = tuple(map(int, ort.version().split(".")[:2]))
         elif description.compiles:  # Asking would cost a compilation for each op: its list is of what it takes.

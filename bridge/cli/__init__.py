@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import installation
 from . import arguments, programs
-from .console import CommandError, Step, one_line, quiet, steps
+from .console import CommandError, Progress, one_line, quiet, steps
 
 _FAILED_CHECK, _ERROR, _INTERRUPTED = 1, 2, 130
 
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _ERROR
 
 
-def _result(options: argparse.Namespace, step: Step) -> Any:
+def _result(options: argparse.Namespace, step: Progress) -> Any:
     step("starting TensorFlow")
     try:
         with quiet():

@@ -11,7 +11,7 @@ from ..diagnostics import explaining, verifying
 from ..diagnostics.printing import Printable, Table
 from ..standalone import exporting
 from . import checkup, models, timing
-from .console import Step
+from .console import Progress
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,26 +34,26 @@ def start_tensorflow() -> None:
     tf.constant(0)
 
 
-def explain(options: argparse.Namespace, step: Step) -> Printable:
+def explain(options: argparse.Namespace, step: Progress) -> Printable:
     model = _load(options, step)
     step("tracing and clustering")
     return explaining.explain(model.fn, model.specs)
 
 
-def verify(options: argparse.Namespace, step: Step) -> Printable:
+def verify(options: argparse.Namespace, step: Progress) -> Printable:
     model = _load(options, step)
     step("running both engines")
     with model.explaining_rejection():
         return verifying.verify(model.fn, model.example(), rtol=options.rtol, atol=options.atol)
 
 
-def bench(options: argparse.Namespace, step: Step) -> Printable:
+def bench(options: argparse.Namespace, step: Progress) -> Printable:
     model = _load(options, step)
     with model.explaining_rejection():
         return timing.measure(model, options.rounds, step)
 
 
-def export(options: argparse.Namespace, step: Step) -> Printable:
+def export(options: argparse.Namespace, step: Progress) -> Printable:
     model = _load(options, step)
     step("translating and checking")
     path = exporting.export(model.fn, options.output, model.specs)
@@ -64,12 +64,12 @@ def export(options: argparse.Namespace, step: Step) -> Printable:
     return Exported(str(path), path.stat().st_size, inputs, outputs)
 
 
-def doctor(options: argparse.Namespace, step: Step) -> Printable:
+def doctor(options: argparse.Namespace, step: Progress) -> Printable:
     step("running the self-test")
     return checkup.examine(options.backend, options.long)
 
 
-def _load(options: argparse.Namespace, step: Step) -> models.Loaded:
+def _load(options: argparse.Namespace, step: Progress) -> models.Loaded:
     api.effective_settings()  # A bad flag should not have to wait for a large model.
     step(f"loading {options.model}")
     return models.load(options)

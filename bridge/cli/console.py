@@ -9,7 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 from tqdm import tqdm
 
 #: Announces the next part of the work.
-Step = Callable[[str], None]
+Progress = Callable[[str], None]
 
 
 class CommandError(Exception):
@@ -21,7 +21,7 @@ def one_line(error: object) -> str:
 
 
 @contextmanager
-def steps() -> Iterator[Step]:
+def steps() -> Iterator[Progress]:
     """A line on a terminal's stderr that says what is going on, and is gone afterwards."""
     with tqdm(bar_format="[{elapsed}] {desc}", leave=False, disable=None) as line:
         yield line.set_description_str

@@ -14,7 +14,7 @@ from ..diagnostics.printing import Printable, Table
 from ..diagnostics.rounds import interleave
 from ..frontend.graphs import plugin
 from ..settings import Settings
-from .console import Step
+from .console import Progress
 from .models import Loaded
 
 
@@ -59,7 +59,7 @@ def switched_on(**settings: object) -> Iterator[None]:
         plugin.switch(before)
 
 
-def measure(model: Loaded, rounds: int, step: Step) -> Timing:
+def measure(model: Loaded, rounds: int, step: Progress) -> Timing:
     inputs = model.example()
     plain, bridged = (_reading(model.function(), inputs) for _ in range(2))
     step("running TensorFlow")

@@ -10,13 +10,13 @@ import xxhash
 from .. import backends
 from ..native.engines import ort
 from ..settings import Settings
-from ..translators import Argument, Subgraph, Unsupported, translate
+from ..translators import Argument, Recipe, Subgraph, Unsupported, translate
 from ..translators.basics.dtypes import as_pairs
 from ..translators.graphdef.subgraph import input_name
 from ..translators.precision.images import Key, clip_before_pools, measured_values
 from ..translators.precision.scales import Range
 from ..translators.precision.selection import Selection
-from ..translators.rewrites import REWRITES, Graph
+from ..translators.rewrites import Graph
 from . import statistics, weight_store
 
 #: The inputs of one call that are not compiled in, by position.
@@ -93,6 +93,7 @@ class Calibration:
         keys: list[Key] = []
 
         def probe(graph: Graph) -> None:
+            clip_before_pools(graph)
             # ORT works towards the last output first. In this order, each image is freed as early as it usually is.
             measured = measured_values(graph, Selection(self._subgraph, self._settings.precision_exclude))[::-1]
             keys.extend(key for key, _ in measured)
@@ -103,7 +104,7 @@ class Calibration:
             }
 
         (cpu,) = backends.resolve("cpu")
-        translation = translate(self._subgraph, arguments, cpu.target, [*REWRITES, clip_before_pools, probe])
+        translation = translate(self._subgraph, arguments, cpu.target, Recipe(lower_precision=probe))
         if not keys:
             return
         session = cpu.open(translation.model, self._settings.thread_count)

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from .. import backends, events, logs
 from ..backends import Backend
@@ -12,15 +12,11 @@ from ..native.core import library
 from ..native.engines import ort
 from ..records import ClusterRecord
 from ..settings import EXACT, Settings
-from ..translators import Argument, Builder, Subgraph, Unsupported, translate
-from ..translators.fusion import with_own_ops
+from ..translators import Argument, Builder, Recipe, Subgraph, Unsupported, translate, tuning
 from ..translators.ir.model import Model
 from . import cache, conditions, optimizing, weight_store
 from .calibration import Calibration
 from .variants import Variants
-
-#: With less work a cluster gets no worker threads. They would wake too late, while TensorFlow's still spin.
-_WORK_FOR_THREADS = 10_000_000
 
 #: Sharing weights costs a second session, which is not worth it for fewer bytes than this.
 _BYTES_TO_SHARE = 1 << 20
@@ -103,12 +99,12 @@ class Compiler:
             backend = variant.backend
             b = Builder(backend.target)  # Backends differ in their kernels, so each has its own translation.
             try:
-                rewrites = with_own_ops(variant.rewrites) if backend.has_own_ops else variant.rewrites
-                found = translate(self._subgraph, arguments, b, rewrites)
-                threads = self._settings.thread_count if found.work >= _WORK_FOR_THREADS else 1
+                watch = partial(events.stage_finished.announce, self._record, backend)
+                found = translate(self._subgraph, arguments, b, variant.recipe, watch)
+                threads = self._settings.thread_count if found.work >= tuning.WORK_FOR_THREADS else 1
                 part = cache.Part(backend.name, found.model, found.feeds, found.guarded, threads, variant.precision)
                 engine, part = self._open_shared(backend, part) or (self._open(backend, part), part)
-                self._announce(arguments, engine.backend, variant.rewrites)
+                self._announce(arguments, engine.backend, variant.recipe)
                 variant.opened = True
             except Exception as error:
                 fault = not isinstance(error, Unsupported)
@@ -128,9 +124,9 @@ class Compiler:
             cache.store(path, entry, self._settings.cache_size_mb << 20)
         return result
 
-    def _announce(self, arguments: Sequence[Argument], backend: Backend, rewrites: Sequence[Any]) -> None:
+    def _announce(self, arguments: Sequence[Argument], backend: Backend, recipe: Recipe) -> None:
         def standard_model() -> Model:
-            return translate(self._subgraph, arguments, backend.target, rewrites).model
+            return translate(self._subgraph, arguments, backend.target, replace(recipe, own_ops=False)).model
 
         events.model_compiled.announce(self._record, backend, standard_model)
 

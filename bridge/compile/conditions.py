@@ -6,9 +6,9 @@ from typing import Any
 from ..native.core.layouts import StepKind
 from ..translators import Argument
 from ..translators.basics.dtypes import INT32, INT64
-from ..translators.ir.emitter import FOLD_LIMIT
 from ..translators.sizes.evaluator import Evaluator
 from ..translators.sizes.symbolic import Scope
+from ..translators.tuning import FOLD_LIMIT
 
 _RELATIONS = {"==": StepKind.ZERO, "!=": StepKind.NON_ZERO, ">=": StepKind.NOT_NEGATIVE}
 

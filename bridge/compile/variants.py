@@ -1,6 +1,6 @@
 """The models to compile for one cluster: for each backend an exact one, one in lower precision, or both."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +8,13 @@ import numpy as np
 from .. import backends, logs
 from ..backends import Backend
 from ..settings import EXACT, Settings
-from ..translators import Argument, Subgraph
+from ..translators import Argument, Recipe, Subgraph
 from ..translators.basics.dtypes import BFLOAT16, FLOAT16
 from ..translators.precision.halves import compute_in_half, has_weighted_layers
 from ..translators.precision.images import clip_before_pools, measured_values, quantize_images
 from ..translators.precision.products import INTEGER_PRODUCTS, WEIGHT_BITS, quantize_products
 from ..translators.precision.selection import Selection, computes_gradients
-from ..translators.rewrites import REWRITES, Graph
+from ..translators.rewrites import Graph
 from . import hardware
 from .calibration import Calibration
 
@@ -26,7 +26,7 @@ class Variant:
     """One model to compile. Only its translation settles `precision`."""
 
     backend: Backend
-    rewrites: Sequence[Callable[[Graph], None]]
+    recipe: Recipe
     precision: str = EXACT
     opened: bool = False  # For the compiler to set.
 
@@ -51,7 +51,7 @@ class Variants:
                     continue
                 if not variant.opened:
                     self.note = f"runs exact, since its {self._settings.precision} model did not compile"
-            yield Variant(backend, REWRITES)
+            yield Variant(backend, Recipe(own_ops=True))
 
     def _can_reduce(self, backend: Backend) -> bool:
         precision = self._settings.precision
@@ -72,7 +72,7 @@ class Variants:
     def _reduced(self, backend: Backend) -> Variant:
         precision, selection = self._settings.precision, Selection(self._subgraph, self._settings.precision_exclude)
 
-        def reduce(graph: Graph) -> None:
+        def lower_precision(graph: Graph) -> None:
             self.note = "runs exact, since it has no product with frozen float32 weights that is not excluded"
             if not has_weighted_layers(graph, selection):
                 return
@@ -86,7 +86,7 @@ class Variants:
             if changed:
                 variant.precision, self.note = precision, None
 
-        variant = Variant(backend, [*REWRITES, reduce])
+        variant = Variant(backend, Recipe(own_ops=True, lower_precision=lower_precision))
         return variant
 
     def _quantize(self, graph: Graph, selection: Selection, limit: int) -> bool:

@@ -15,8 +15,9 @@ from ..translators.graphdef.composite import expanded
 from ..translators.graphdef.nodes import GraphDef
 from . import dot, files, outcomes, page, pbtxt, picture, updates
 from .models import write_models
+from .stages import write_stage
 
-__all__ = ["write_graph", "write_models"]
+__all__ = ["write_graph", "write_models", "write_stage"]
 
 
 @events.graph_rewritten.listen
@@ -29,7 +30,7 @@ def write_graph(
     folder = None
     with files.attempt(root):
         root.mkdir(parents=True, exist_ok=True)
-        folder = files.claim(root, folder_name(record), Path.mkdir)
+        folder = files.reserve(root, folder_name(record), Path.mkdir)
     if folder is None:
         return
     for each in record.clusters:

@@ -41,7 +41,7 @@ def replace(path: Path, make_text: Callable[..., str], *args: Any) -> None:
         draft.replace(path)
 
 
-def claim(folder: Path, stem: str, create: Callable[[Path], object], suffix: str = "") -> Path:
+def reserve(folder: Path, stem: str, create: Callable[[Path], object], suffix: str = "") -> Path:
     """A new path, numbered if the name is taken. `create` raises `FileExistsError` for one that exists."""
     for number in itertools.count(1):
         path = folder / f"{stem}{f'_{number}' if number > 1 else ''}{suffix}"

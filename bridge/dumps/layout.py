@@ -24,17 +24,17 @@ _lock = threading.Lock()  # Graphviz has global state.
 
 
 @dataclass
-class Layout:
+class GraphLayout:
     places: dict[int, tuple[int, int]]  # Each box's row, and the x of its centre.
     routes: dict[tuple[int, int], list[int]]  # For the ends of a link, its x in each row between them.
 
 
-def lay_out(picture: Picture) -> Layout:
+def lay_out(picture: Picture) -> GraphLayout:
     graph = nx.DiGraph()
     graph.add_nodes_from(range(len(picture.boxes)))
     graph.add_edges_from((link.source, link.target) for link in picture.links if not link.back)
     _open_loops(graph)
-    order, result, first_row = _branch_by_branch(graph), Layout({}, {}), 0
+    order, result, first_row = _branch_by_branch(graph), GraphLayout({}, {}), 0
     for start in range(0, len(order), _BAND):
         members = order[start : start + _BAND]
         band = _band(members, _routable(graph, members))
@@ -83,7 +83,7 @@ def _routable(graph: nx.DiGraph, members: list[int]) -> list[tuple[int, int]]:
     return chosen
 
 
-def _band(members: list[int], links: list[tuple[int, int]]) -> Layout:
+def _band(members: list[int], links: list[tuple[int, int]]) -> GraphLayout:
     import pygraphviz  # Here, so that a program that dumps nothing does not load its libraries.
 
     statements = [*map(str, members), *(f"{source} -> {target}" for source, target in links)]
@@ -95,7 +95,7 @@ def _band(members: list[int], links: list[tuple[int, int]]) -> Layout:
         graph.close()
     heights = sorted({y for _, y in centres.values()}, reverse=True)
     rows = {y: row for row, y in enumerate(heights)}
-    result = Layout({box: (rows[y], round(x)) for box, (x, y) in centres.items()}, {})
+    result = GraphLayout({box: (rows[y], round(x)) for box, (x, y) in centres.items()}, {})
     for (source, target), points in curves.items():
         if corners := points[::-3]:  # From the bottom up, less the control points.
             between = heights[result.places[source][0] + 1 : result.places[target][0]]

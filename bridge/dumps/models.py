@@ -16,7 +16,7 @@ def write_models(cluster: ClusterRecord, backend: Backend, make_model: Callable[
         return
     with files.attempt(folder / cluster.name):
         model, name = make_model(), f"{cluster.name}.{backend.name.partition(':')[0]}"
-        path = files.claim(folder, name, lambda path: path.touch(exist_ok=False), ".onnx")
+        path = files.reserve(folder, name, lambda path: path.touch(exist_ok=False), ".onnx")
         with files.attempt(path, path, weights_path(path)):
             model.save(path)
         optimized: Path = path.with_suffix(".optimized.onnx")

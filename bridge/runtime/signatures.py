@@ -8,7 +8,7 @@ from typing import Any
 
 from ..native.host.tensors import HeldTensor
 from ..translators import Argument
-from ..translators.ir.emitter import FOLD_LIMIT
+from ..translators.tuning import FOLD_LIMIT
 
 #: After this many calls that were each unlike all before, the shapes are taken to be ever changing.
 _MOST_NEW_CALLS = 8

@@ -16,11 +16,10 @@ from ..translators.basics.dtypes import ONNX_TYPES, PARTS, from_tensorflow
 from ..translators.graphdef.subgraph import input_name, output_name
 from ..translators.ir.model import OPSET, Model
 from ..translators.ir.values import Node
-from ..translators.rewrites import REWRITES
-from . import open_sizes, whole
-from .joining import rename_reads
-from .shielding import shield
-from .whole import NotOffloadable, PureFunction
+from . import open_sizes, pure_functions
+from .pure_functions import NotOffloadable, PureFunction
+from .shields import shield
+from .variant_trees import rename_reads
 
 
 class _StandardOps(Target):
@@ -53,10 +52,10 @@ def export(fn: Any, path: str | os.PathLike[str], /, *args: Any) -> Path:
     if not destination.parent.is_dir():
         raise FileNotFoundError(f"cannot write '{destination}': there is no folder '{destination.parent}'")
     traced, target = trace(fn, args), _StandardOps()
-    function = whole.extract(traced, Settings(policy="always"), "export", target)
+    function = pure_functions.extract(traced, Settings(policy="always"), "export", target)
     try:
         _check_signature(traced, function)
-        model = _standalone(open_sizes.translate_for_any_size(function, target, REWRITES))
+        model = _standalone(open_sizes.translate_for_any_size(function, target))
     except Unsupported as error:
         raise NotOffloadable(f"cannot export {traced.name}: {error}") from None
     shield(model)

@@ -14,8 +14,8 @@ from ..frontend.graphs.tracing import Trace, trace
 from ..runtime.unattached import UnattachedCluster
 from ..settings import Settings
 from ..translators import Unsupported
-from . import whole
-from .whole import NotOffloadable, PureFunction
+from . import pure_functions
+from .pure_functions import NotOffloadable, PureFunction
 
 
 def freeze(fn: Any, /, *args: Any, **settings: object) -> "Frozen":
@@ -35,7 +35,7 @@ def freeze(fn: Any, /, *args: Any, **settings: object) -> "Frozen":
         raise NotOffloadable(f"cannot freeze {traced.name}: an input is no dense tensor among the arguments given")
     if not all(result is None or isinstance(result, (tf.Tensor, tf.TensorSpec)) for result in results):
         raise NotOffloadable(f"cannot freeze {traced.name}: a result is no dense tensor")
-    return Frozen(traced, whole.extract(traced, wanted, "freeze"), wanted)
+    return Frozen(traced, pure_functions.extract(traced, wanted, "freeze"), wanted)
 
 
 class Frozen:

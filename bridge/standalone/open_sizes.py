@@ -6,24 +6,24 @@ rejects. Most functions need one variant. The model checks the conditions of the
 sample foresaw fails in a node named `tfbridge_check`, and never gets a wrong answer.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
 
 from ..logs import warn_once
-from ..translators import Argument, Builder, Invalid, Subgraph, Target, Unsupported, translate
+from ..translators import Argument, Builder, Invalid, Subgraph, Target, Unsupported
 from ..translators.basics.dtypes import INT32, INT64
+from ..translators.control.clusters import translate_nodes
 from ..translators.graphdef.subgraph import output_name
 from ..translators.ir.model import Model
-from ..translators.pipeline import GUARD
-from ..translators.rewrites import Graph
+from ..translators.rewrites import GUARD
 from ..translators.sizes.symbolic import Symbolic
-from .following import Condition, Follower, Variable, matters
-from .joining import Fork, Joiner, Leaf
+from .pure_functions import PureFunction
 from .samples import SMALL, USUAL, Samples, parts
-from .whole import PureFunction
+from .size_variables import Condition, Follower, Variable, matters
+from .variant_trees import Fork, Joiner, Leaf
 
 _MOST_VARIANTS, _MOST_TRANSLATIONS = 16, 80
 _OPPOSITES = {"==": "!=", "!=": "==", ">=": "<"}
@@ -43,16 +43,14 @@ class _Attempt:
         return self.outputs[_condition_name(position)][0]
 
 
-def translate_for_any_size(
-    function: PureFunction, target: Target, rewrites: Sequence[Callable[[Graph], None]]
-) -> Model:
+def translate_for_any_size(function: PureFunction, target: Target) -> Model:
     """Raises `Unsupported`, naming the node, if no size translates or each would need a variant of its own."""
-    return _Search(function, target, rewrites).model()
+    return _Search(function, target).model()
 
 
 class _Search:
-    def __init__(self, function: PureFunction, target: Target, rewrites: Sequence[Callable[[Graph], None]]) -> None:
-        self._function, self._target, self._rewrites = function, target, rewrites
+    def __init__(self, function: PureFunction, target: Target) -> None:
+        self._function, self._target = function, target
         self._samples, self._joiner = Samples(len(function.subgraph.inputs)), Joiner()
         self._sources: dict[str, int] = {}
         self._attempts: list[_Attempt] = []
@@ -110,20 +108,19 @@ class _Search:
             attempt.conditions = list(filter(matters, needed))
             attempt.askers = [needed[each] for each in attempt.conditions]
 
-        def output_conditions(graph: Graph) -> None:
-            note_conditions(b.scope.preferences)
-            sizes = {_condition_name(at): b.dims([size]) for at, (_, size) in enumerate(attempt.conditions)}
-            graph.outputs = graph.outputs | sizes
-
         unread = Subgraph(function.subgraph.graph)
         unread.needed_at_compile_time = frozenset()  # The follower works out shape operands itself.
-        rewrites = [follower.around(self._rewrites), output_conditions, follower.compute_sizes]
         try:
-            translation = translate(unread, arguments, b, rewrites, follower.step, body_rewrites=self._rewrites)
-            attempt.outputs = self._joiner.add(translation.model)
+            graph, _ = translate_nodes(unread, arguments, b, follower.step)
+            follower.rewrite(graph)
+            note_conditions(b.scope.preferences)
+            graph.outputs |= {_condition_name(at): b.dims([size]) for at, (_, size) in enumerate(attempt.conditions)}
+            attempt.outputs = self._joiner.add(follower.write(graph))
         except Unsupported as error:
             note_conditions(())  # A preference may be the cause, as for a tensor that would not fit in memory.
             attempt.error = type(error)(str(error))  # Its traceback would hold the weights.
+        finally:
+            b.release()
         attempt.window_counts = list(follower.window_counts)
         return attempt
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..translators.sizes.evaluator import Evaluator
 from ..translators.sizes.symbolic import RELATIONS, Atom, Scope, Symbolic
-from .following import Condition, Variable
+from .size_variables import Condition, Variable
 
 #: The value of a variable that nothing has chosen. It suits the strides and windows of image models.
 USUAL = 96

@@ -10,8 +10,7 @@ import networkx as nx
 
 from ...translators import TRANSLATORS
 from ...translators.graphdef.nodes import GraphDef, attribute
-from ...translators.graphdef.subgraph import SHAPE_OPS
-from ...translators.lookup.dispatch import static_positions
+from ...translators.graphdef.subgraph import SHAPE_OPS, static_positions
 from ..analysis.context import Context
 from ..analysis.graph import CLUSTER, MARK, Index, computes, plain_op
 from ..analysis.regions import Regions

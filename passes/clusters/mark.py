@@ -8,9 +8,8 @@ from ...translators import Invalid, Unsupported
 from ...translators.basics.dtypes import from_tensorflow
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
-from ...translators.graphdef.subgraph import SHAPE_OPS
+from ...translators.graphdef.subgraph import SHAPE_OPS, static_positions
 from ...translators.lookup import probe
-from ...translators.lookup.dispatch import static_positions
 from ..analysis.context import Context
 from ..analysis.graph import ASSIGNMENTS, MARK, XLA_REASON, Index, compiled_by_xla, computes, ops_within, plain_op
 from ..analysis.variables import Variables

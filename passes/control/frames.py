@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ...translators import Subgraph, Unsupported
 from ...translators.graphdef import nodes
-from ...translators.graphdef.composite import Count, Layout, Record, Scan
+from ...translators.graphdef.composite import Count, Record, Scan, ScanLayout
 from ...translators.graphdef.nodes import NodeDef, Port
 from ...translators.graphdef.subgraph import input_name
 from ..analysis.graph import Index, bare
@@ -38,7 +38,7 @@ class Frame:
         self.reads: dict[Port, Port] = {}  # For each of those, a read inside the loop.
         self.makers: dict[str, None] = {}  # The nodes outside that make its lists,
         self.stacks: dict[str, None] = {}  # and those that turn them into tensors.
-        self.results: dict[str, tuple[str, int]] = {}  # The Exits and stacks that have a value, as in `Layout.outputs`.
+        self.results: dict[str, tuple[str, int]] = {}  # The Exits and stacks with a value, as `ScanLayout.outputs`.
         self._roots: dict[Port, Port] = {}
         self._first: dict[str, Port] = {}
         self._next: dict[str, Port] = {}
@@ -61,7 +61,7 @@ class Frame:
         records = {name: self._record(name) for name in lists}
         self._find_results(members, states, records)
         self.step, invariants = self._step(members, states, lists)
-        self.layout = Layout(
+        self.layout = ScanLayout(
             limits,
             list(self._scans.values()),
             [self.operand(self._first[name]) for name in states],

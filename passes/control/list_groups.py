@@ -7,7 +7,7 @@ import networkx as nx
 from ...translators import Builder, Invalid, Unsupported
 from ...translators.basics.dtypes import PARTS, from_tensorflow
 from ...translators.control.list_ops import VARIANT, is_list_op
-from ...translators.control.running import Runner
+from ...translators.control.walker import Walker
 from ...translators.graphdef import composite, nodes
 from ...translators.graphdef.nodes import Port
 from ...translators.lookup.dispatch import widen
@@ -77,7 +77,7 @@ class _NotKnownYet(Exception):
 def _probe(group: list[str], index: Index, context: Context) -> None:
     """Translate the group, if all its operands' shapes are known. Otherwise its first call will tell."""
     b = Builder(context.options.target)
-    runner, values = Runner(b), {}
+    walker, values = Walker(b), {}
 
     def operand(port: Port, dtype: int, static: bool) -> object:
         if port not in values:
@@ -98,7 +98,7 @@ def _probe(group: list[str], index: Index, context: Context) -> None:
             own = len(node.attr["Tin"].list.type) if composite.kind_of(node) else len(index.inputs[name])
             pairs = enumerate(zip(index.inputs[name], nodes.input_types(node)))
             operands = [operand(port, dtype, at >= own) for at, (port, dtype) in pairs]
-            values.update(((name, at), item) for at, item in enumerate(runner.translate(node, operands, False)))
+            values.update(((name, at), item) for at, item in enumerate(walker.translate(node, operands, False)))
     except _NotKnownYet:
         return
     finally:

@@ -169,10 +169,12 @@ class _Folder:
         times = [(shapes[scan.operand], scan.axis) for scan in layout.scans]
         batches = [(shapes[scan.operand], int(scan.axis == 0)) for scan in layout.scans]
         batches += [(shapes[state], 0) for state in layout.states if shapes[state]]
-        claims = [c for scan in layout.scans for c in scan.shapes] + [c for each in layout.records for c in each.shapes]
+        declared = [c for scan in layout.scans for c in scan.shapes] + [
+            c for each in layout.records for c in each.shapes
+        ]
         limit = min((offset for position, offset in layout.limits if position is None), default=None)
         turns = _first_size([limit, *(shape[axis] for shape, axis in times)])
-        batch = _first_size([*(s[axis] for s, axis in batches), *(c[0] for c in claims if isinstance(c, list) and c)])
+        batch = _first_size([*(s[axis] for s, axis in batches), *(c[0] for c in declared if isinstance(c, list) and c)])
         for shape, axis in times:
             shape[axis] = shape[axis] or turns
         examples = {}

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import tfbridge
 from tfbridge.cli import main
-from tfbridge.standalone.joining import within
+from tfbridge.standalone.variant_trees import within
 
 
 @pytest.fixture(scope="session")

@@ -11,9 +11,9 @@ from tfbridge import backends
 from tfbridge.native.engines import own_ops
 from tfbridge.translators import Builder
 from tfbridge.translators.control.size_nodes import compute_sizes
-from tfbridge.translators.fusion import with_own_ops
 from tfbridge.translators.graphdef.subgraph import input_name
 from tfbridge.translators.ir import model
+from tfbridge.translators.pipeline import Recipe, stages
 from tfbridge.translators.rewrites import Graph
 
 CPU = backends.resolve("cpu")[0]
@@ -84,7 +84,7 @@ class Compiled:
             for index, x in enumerate(arrays)
         }
         graph = Graph(b, inputs, {f"y{index}": y for index, y in enumerate(build(b, *inputs.values()))})
-        for rewrite in (*(with_own_ops([]) if fused else ()), compute_sizes):
+        for rewrite in stages(Recipe(own_ops=True, simplified=False), b.target) if fused else [compute_sizes]:
             rewrite(graph)
         self.model = model.write(graph.inputs, graph.outputs)
         self.ops = Counter(node.op_type for node in self.model.proto.graph.node)

@@ -13,7 +13,7 @@ from ..sizes.symbolic import Dim, Symbolic, same
 from . import integers, lists
 from .lists import Item, Maybe, Scatter, TensorList
 from .loops import Run, results, truth
-from .nesting import Nest, attach
+from .open_bodies import OpenBody, attach
 
 _Branch = Callable[[], list[Item]]
 
@@ -38,12 +38,12 @@ def _either(b: Builder, condition: Value, if_true: _Branch, if_false: _Branch) -
         return if_true() if condition.constant else if_false()
     junction, sides = _Junction(b), []
     try:
-        for nest, branch in zip(junction.nests, (if_true, if_false)):
-            with nest:
+        for open_body, branch in zip(junction.open_bodies, (if_true, if_false)):
+            with open_body:
                 sides.append(branch())
     except Unsupported as error:
-        for nest in junction.nests:
-            nest.discard()
+        for open_body in junction.open_bodies:
+            open_body.discard()
         if not isinstance(error, Invalid):
             raise
         # TensorFlow raises if that branch is taken, and only then.
@@ -59,7 +59,7 @@ class _Junction:
 
     def __init__(self, b: Builder) -> None:
         self._b = b
-        self.nests = Nest(b, hoists=False), Nest(b, hoists=False)
+        self.open_bodies = OpenBody(b, hoists=False), OpenBody(b, hoists=False)
         self._node = Node("If", [], {}, origin=b.scope.node)
         self._outputs: dict[tuple[Value, Value], Value] = {}
 
@@ -78,26 +78,29 @@ class _Junction:
 
     def close(self, condition: Value) -> None:
         b = self._b
-        verdicts = [nest.verdict() for nest in self.nests]
+        verdicts = [open_body.verdict() for open_body in self.open_bodies]
         if any(verdicts):
             b.guard(self._tensor(*(verdict or b.const(True, BOOL) for verdict in verdicts)))
         captures: dict[Value, Value] = {}
-        bodies = [nest.close([], [pair[at] for pair in self._outputs], captures) for at, nest in enumerate(self.nests)]
+        bodies = [
+            open_body.close([], [pair[at] for pair in self._outputs], captures)
+            for at, open_body in enumerate(self.open_bodies)
+        ]
         self._node.inputs, self._node.outputs = [condition], list(self._outputs.values())
         attach(self._node, dict(zip(("then_branch", "else_branch"), bodies)), captures)
 
     def _tensor(self, left: Value | None, right: Value | None) -> Value:
         b, sides = self._b, [left, right]
-        given = [(x, nest) for x, nest in zip(sides, self.nests) if x is not None]
+        given = [(x, open_body) for x, open_body in zip(sides, self.open_bodies) if x is not None]
         x, y = given[0][0], given[-1][0]
         if x.dtype in PARTS:
             return b.as_complex(self._tensor(*(side and b.as_pairs(side) for side in sides)))
-        if not any(nest.holds(value) for value, nest in given) and _identical(x, y):
+        if not any(open_body.holds(value) for value, open_body in given) and _identical(x, y):
             return x
         if x.rank != y.rank or x.dtype != y.dtype:
             raise Unsupported(f"the branches give a {x} and a {y}")
         if len(given) == 1:
-            with self.nests[left is not None]:
+            with self.open_bodies[left is not None]:
                 y = b.full([1 if given[0][1].computes([size]) else size for size in x.shape], 0, x.dtype)
         pair = (y, x) if left is None else (x, y)
         if pair not in self._outputs:
@@ -110,7 +113,11 @@ class _Junction:
         return self._outputs[pair]
 
     def _common(self, left: Dim, right: Dim) -> Dim | None:
-        if self.nests[0].computes([left]) or self.nests[1].computes([right]) or integers.from_data(left - right):
+        if (
+            self.open_bodies[0].computes([left])
+            or self.open_bodies[1].computes([right])
+            or integers.from_data(left - right)
+        ):
             return None
         return left if left == right else None
 
@@ -136,9 +143,9 @@ class _Junction:
         return merged
 
     def _one_sided(self, item: Item, side: int) -> Item:
-        with self.nests[side]:
+        with self.open_bodies[side]:
             item = lists.settled(self._b, item)
-        if self.nests[side].computes(lists.sizes_of(item)):
+        if self.open_bodies[side].computes(lists.sizes_of(item)):
             raise Unsupported("a branch gives a list whose length or shape depends on the data")
         tensors = [self._tensor(None, x) if side else self._tensor(x, None) for x in lists.tensors_of(item)]
         return lists.with_tensors(item, iter(tensors))
@@ -149,7 +156,7 @@ class _Junction:
         b, sides = self._b, (left, right)
         if left.dtype is not right.dtype or left.dtype is None:
             raise Unsupported("the branches give different lists of lists")
-        length, claim = self._size(left.length, right.length), self._claim(left.claim, right.claim)
+        length, declared = self._size(left.length, right.length), self._declared(left.declared, right.declared)
         capacities = [side.capacity for side in sides if side.capacity is not None]
         if capacities and (len(capacities) == 1 or self._common(*capacities) is None):
             raise Unsupported("the branches give lists of different capacities")
@@ -157,16 +164,16 @@ class _Junction:
             shared = _common_start(left.writes, right.writes)
             own = [self._conditional(write, at) for at, side in enumerate(sides) for write in side.writes[shared:]]
             writes = (*left.writes[:shared], *own)
-            return replace(left, claim=claim, length=length, writes=writes, popped=left.popped or right.popped)
+            return replace(left, declared=declared, length=length, writes=writes, popped=left.popped or right.popped)
         shapes, wholes = [lists.element_shape(side) for side in sides], []
-        for nest, side, own_shape, other in zip(self.nests, sides, shapes, shapes[::-1]):
-            borrowed = own_shape is None and other is not None and not any(n.computes(other) for n in self.nests)
-            with nest:
+        for open_body, side, own_shape, other in zip(self.open_bodies, sides, shapes, shapes[::-1]):
+            borrowed = own_shape is None and other is not None and not any(n.computes(other) for n in self.open_bodies)
+            with open_body:
                 wholes.append(lists.as_tensor(b, side, other if borrowed else None))
         whole = self._tensor(*wholes)
-        return TensorList(left.dtype, claim, whole.shape[0], lists.stacked(whole), capacity=left.capacity)
+        return TensorList(left.dtype, declared, whole.shape[0], lists.stacked(whole), capacity=left.capacity)
 
-    def _claim(self, left: lists.Claim, right: lists.Claim) -> lists.Claim:
+    def _declared(self, left: lists.DeclaredShape, right: lists.DeclaredShape) -> lists.DeclaredShape:
         if left is None or right is None or len(left) != len(right):
             return None
         return tuple(None if x is None or y is None else self._common(x, y) for x, y in zip(left, right))
@@ -174,11 +181,11 @@ class _Junction:
     def _conditional(self, write: lists.Write, side: int) -> Scatter:
         """A write that goes to position -1, and so nowhere, if its branch is not taken."""
         b = self._b
-        with self.nests[side]:
+        with self.open_bodies[side]:
             positions, items, adds = lists.as_scatter(b, write)
-        if self.nests[side].computes(items.shape):
+        if self.open_bodies[side].computes(items.shape):
             raise Unsupported("a branch writes elements whose number or shape depends on the data")
-        with self.nests[1 - side]:
+        with self.open_bodies[1 - side]:
             nowhere = b.full(positions.shape, -1, INT64)
         if side:
             return Scatter(self._tensor(nowhere, positions), self._tensor(None, items), adds)

@@ -19,7 +19,7 @@ from ..ops.indexing import checked
 from ..sizes.symbolic import Dim, maximum, never_negative, same
 from . import integers, lists
 from .integers import check
-from .lists import Claim, Earlier, Item, Maybe, Put, Scatter, Span, TensorList
+from .lists import DeclaredShape, Earlier, Item, Maybe, Put, Scatter, Span, TensorList
 
 VARIANT = tf.variant.as_datatype_enum
 
@@ -63,7 +63,7 @@ def _list(node: NodeDef, item: Item) -> TensorList:
     return elements
 
 
-def _claim(b: Builder, shape: Value) -> Claim:
+def _declared(b: Builder, shape: Value) -> DeclaredShape:
     if shape.rank == 0:
         require(integers.agree(b, [integers.scalar(b, shape)], [-1]), "a scalar that stands for a shape must be -1")
         return None
@@ -89,9 +89,9 @@ def _position(b: Builder, index: Value, length: Dim | None) -> Dim:
     return position
 
 
-def _fitting(b: Builder, elements: TensorList, item: Item, claim: Claim = None) -> Item:
+def _fitting(b: Builder, elements: TensorList, item: Item, declared: DeclaredShape = None) -> Item:
     """The item, once its shape is known to suit the list."""
-    lists.merged(b, lists.merged(b, elements.claim, claim), item.shape if isinstance(item, Value) else ())
+    lists.merged(b, lists.merged(b, elements.declared, declared), item.shape if isinstance(item, Value) else ())
     return item
 
 
@@ -101,7 +101,7 @@ def _written(elements: TensorList, write: lists.Write, length: Dim) -> TensorLis
 
 @_handles("TensorListReserve")
 def reserve(b: Builder, node: NodeDef, shape: Value, count: Value) -> Item:
-    return TensorList(_held_as(node.attr["element_dtype"].type), _claim(b, shape), _length(b, count))
+    return TensorList(_held_as(node.attr["element_dtype"].type), _declared(b, shape), _length(b, count))
 
 
 @_handles("EmptyTensorList")
@@ -109,16 +109,16 @@ def empty(b: Builder, node: NodeDef, shape: Value, most: Value) -> Item:
     capacity = integers.scalar(b, most)
     unlimited = not integers.from_data(capacity) and capacity == -1
     dtype = _held_as(node.attr["element_dtype"].type)
-    return TensorList(dtype, _claim(b, shape), 0, capacity=None if unlimited else capacity)
+    return TensorList(dtype, _declared(b, shape), 0, capacity=None if unlimited else capacity)
 
 
 @_handles("TensorListFromTensor")
 def from_tensor(b: Builder, node: NodeDef, x: Item, shape: Value) -> Item:
     x = _expect(x, Value)
     require(x.rank, "needs rank 1 or more, got a scalar")
-    claim = _claim(b, shape)
-    lists.merged(b, claim, x.shape[1:])
-    return TensorList(_held_as(node.attr["element_dtype"].type), claim, x.shape[0], lists.stacked(x))
+    declared = _declared(b, shape)
+    lists.merged(b, declared, x.shape[1:])
+    return TensorList(_held_as(node.attr["element_dtype"].type), declared, x.shape[0], lists.stacked(x))
 
 
 @_handles("TensorListLength")
@@ -128,14 +128,14 @@ def length_of(b: Builder, node: NodeDef, handle: Item) -> Item:
 
 @_handles("TensorListElementShape")
 def element_shape(b: Builder, node: NodeDef, handle: Item) -> Item:
-    claim, dtype = _list(node, handle).claim, from_tensorflow(node.attr["shape_type"].type)
-    return b.const(-1 if claim is None else [-1 if size is None else size for size in claim], dtype)
+    declared, dtype = _list(node, handle).declared, from_tensorflow(node.attr["shape_type"].type)
+    return b.const(-1 if declared is None else [-1 if size is None else size for size in declared], dtype)
 
 
 @_handles("TensorListGetItem")
 def get_item(b: Builder, node: NodeDef, handle: Item, index: Value, shape: Value) -> Item:
-    elements, claim = _list(node, handle), _claim(b, shape)
-    return _fitting(b, elements, lists.read(b, elements, _position(b, index, elements.length), claim), claim)
+    elements, declared = _list(node, handle), _declared(b, shape)
+    return _fitting(b, elements, lists.read(b, elements, _position(b, index, elements.length), declared), declared)
 
 
 @_handles("TensorListSetItem")
@@ -164,19 +164,19 @@ def pop_back(b: Builder, node: NodeDef, handle: Item, shape: Value) -> list[Item
     check(b, last, "pops from an empty list")
     if elements.writes and not isinstance(elements.stored, Earlier):
         elements = lists.flushed(b, elements)
-    return [replace(elements, length=last, popped=True), lists.read(b, elements, last, _claim(b, shape))]
+    return [replace(elements, length=last, popped=True), lists.read(b, elements, last, _declared(b, shape))]
 
 
 @_handles("TensorListStack")
 def stack(b: Builder, node: NodeDef, handle: Item, shape: Value) -> Item:
     elements, count = _list(node, handle), nodes.attribute(node, "num_elements").i
     require(count == -1 or integers.agree(b, [count], [elements.length]), f"a list does not have {count} elements")
-    return _whole(b, elements, _claim(b, shape))
+    return _whole(b, elements, _declared(b, shape))
 
 
-def _whole(b: Builder, elements: TensorList, claim: Claim) -> Value:
-    claim = lists.merged(b, elements.claim, claim)
-    if lists.complete(claim) is None:  # TensorFlow takes the shape from an element, and raises if there is none.
+def _whole(b: Builder, elements: TensorList, declared: DeclaredShape) -> Value:
+    declared = lists.merged(b, elements.declared, declared)
+    if lists.complete(declared) is None:  # TensorFlow takes the shape from an element, and raises if there is none.
         check(b, elements.length - 1, "the shape of an empty list's elements is unknown")
         first = elements.writes[0] if elements.writes and elements.stored is None else None
         if isinstance(first, Span):
@@ -184,24 +184,24 @@ def _whole(b: Builder, elements: TensorList, claim: Claim) -> Value:
         elif isinstance(first, Scatter) and all(isinstance(write, Scatter) for write in elements.writes):
             positions = b.concat([lists.as_scatter(b, write).positions for write in elements.writes], 0)
             b.guard(b.reduce("Sum", b.cast(positions >= 0, FLOAT32), [0]) > 0)
-    result = lists.as_tensor(b, elements, claim)
-    lists.merged(b, claim, result.shape[1:])
+    result = lists.as_tensor(b, elements, declared)
+    lists.merged(b, declared, result.shape[1:])
     return result
 
 
 @_handles("TensorListConcatV2")
 def concatenate(b: Builder, node: NodeDef, handle: Item, shape: Value, leading: Value) -> list[Item]:
-    elements, claim = _list(node, handle), _claim(b, shape)
+    elements, declared = _list(node, handle), _declared(b, shape)
     if not leading.empty:
         raise Unsupported("joins a list by given lengths")
-    require(claim is None or claim, "cannot join scalars")
+    require(declared is None or declared, "cannot join scalars")
     # An element that was never written counts as no rows, or raises.
     pending = elements.writes[0] if len(elements.writes) == 1 and elements.stored is None else None
     rows = pending.rows if isinstance(pending, Span) else None if elements.writes else elements.stored
     if not isinstance(rows, lists.Rows) or not integers.agree(b, [rows.length], [elements.length]):
         raise Unsupported("joins a list that may have elements that were never written")
     check(b, elements.length - 1, "joins an empty list")
-    whole = _whole(b, elements, claim and (None, *claim[1:]))
+    whole = _whole(b, elements, declared and (None, *declared[1:]))
     require(whole.rank > 1, "cannot join scalars")
     count, size, *rest = whole.shape
     return [integers.reshape(b, whole, [count * size, *rest]), b.full([count], size, INT64)]
@@ -212,7 +212,7 @@ def gather(b: Builder, node: NodeDef, handle: Item, indices: Value, shape: Value
     elements = _list(node, handle)
     if indices.rank != 1 or indices.empty:
         raise Unsupported(f"needs a vector of positions, got shape {list(indices.shape)}")
-    whole = _whole(b, elements, _claim(b, shape))
+    whole = _whole(b, elements, _declared(b, shape))
     with integers.guessing(b):
         return b.gather(whole, checked(b, indices, elements.length))
 
@@ -221,7 +221,7 @@ def gather(b: Builder, node: NodeDef, handle: Item, indices: Value, shape: Value
 def scatter_into(b: Builder, node: NodeDef, handle: Item, x: Item, indices: Value) -> Item:
     elements, x = _list(node, handle), _expect(x, Value)
     require(x.rank and integers.agree(b, indices.shape, x.shape[:1]), "needs a position for each row")
-    lists.merged(b, elements.claim, x.shape[1:])
+    lists.merged(b, elements.declared, x.shape[1:])
     length = elements.length
     if indices.constant is not None and not elements.popped:
         length = maximum(length, int(indices.constant.max(initial=-1)) + 1)
@@ -235,7 +235,9 @@ def scatter(b: Builder, node: NodeDef, x: Item, indices: Value, shape: Value, co
     unknown = not integers.from_data(length) and length == -1
     if unknown and indices.constant is None:
         raise Unsupported("the length of a list depends on the positions written")
-    blank = TensorList(_held_as(node.attr["element_dtype"].type), _claim(b, shape), 0 if unknown else _length(b, count))
+    blank = TensorList(
+        _held_as(node.attr["element_dtype"].type), _declared(b, shape), 0 if unknown else _length(b, count)
+    )
     result = _expect(scatter_into(b, node, blank, x, indices), TensorList)
     require(unknown or integers.agree(b, [result.length], [blank.length]), "a position is outside the list")
     return result
@@ -280,9 +282,9 @@ def zeros_like(b: Builder, node: NodeDef, item: Item) -> Item:
         raise Unsupported("makes zeros like a list of lists")
     shape = lists.element_shape(item)
     zeros = None
-    if shape is not None and lists.complete(item.claim) is None:  # The zeros still know their shape.
+    if shape is not None and lists.complete(item.declared) is None:  # The zeros still know their shape.
         zeros = lists.Rows(b.full(shape, 0, item.dtype), (np.zeros((), np.int64),), item.length)
-    return TensorList(item.dtype, item.claim, item.length, zeros)
+    return TensorList(item.dtype, item.declared, item.length, zeros)
 
 
 @_handles("AddN")
@@ -293,13 +295,15 @@ def add_n(b: Builder, node: NodeDef, *items: Item) -> Item:
 def _sum(b: Builder, left: TensorList, right: TensorList) -> TensorList:
     """The gradient of a read is a list with one element. Adding it to another is one more write to that."""
     require(left.dtype is right.dtype and integers.agree(b, [left.length], [right.length]), "two lists do not match")
-    claim = lists.merged(b, left.claim, right.claim)
+    declared = lists.merged(b, left.declared, right.declared)
     for total, part in ((left, right), (right, left)):
         if part.stored is None and not part.popped and _only_adds(part.writes):
-            return replace(total, claim=claim, writes=(*total.writes, *(w._replace(adds=True) for w in part.writes)))
-    one, other = (lists.as_tensor(b, each, claim) for each in (left, right))
+            return replace(
+                total, declared=declared, writes=(*total.writes, *(w._replace(adds=True) for w in part.writes))
+            )
+    one, other = (lists.as_tensor(b, each, declared) for each in (left, right))
     require(integers.agree(b, one.shape, other.shape), "the elements of two lists differ in shape")
-    return TensorList(left.dtype, claim, left.length, lists.stacked(one + other))
+    return TensorList(left.dtype, declared, left.length, lists.stacked(one + other))
 
 
 def _only_adds(writes: tuple[lists.Write, ...]) -> bool:

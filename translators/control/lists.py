@@ -21,7 +21,7 @@ from ..sizes.symbolic import Dim, Shape, never_negative, same
 from . import integers
 
 #: What is known of the shape of a list's elements. None stands for an unknown rank or size.
-Claim: TypeAlias = tuple[Dim | None, ...] | None
+DeclaredShape: TypeAlias = tuple[Dim | None, ...] | None
 
 
 class Rows(NamedTuple):
@@ -78,7 +78,7 @@ class TensorList:
     """An element that was never written reads as zeros."""
 
     dtype: np.dtype | None  # None if its elements are lists or optional values.
-    claim: Claim
+    declared: DeclaredShape
     length: Dim
     stored: Rows | Earlier | None = None
     writes: tuple[Write, ...] = ()
@@ -143,26 +143,26 @@ def sizes_of(item: Item) -> list[Dim]:
         return list(item.shape)
     if isinstance(item, Maybe):
         return [size for part in item.parts() for size in sizes_of(part)]
-    own = [size for size in (item.length, item.capacity, *(item.claim or ())) if size is not None]
+    own = [size for size in (item.length, item.capacity, *(item.declared or ())) if size is not None]
     return [*own, item.stored.length, *sizes_of(item.stored.item)] if isinstance(item.stored, Rows) else own
 
 
-def merged(b: Builder, claim: Claim, other: Claim) -> Claim:
-    if claim is None or other is None:
-        return other if claim is None else claim
-    pairs = [(left, right) for left, right in zip(claim, other) if left is not None and right is not None]
-    if len(claim) != len(other) or not integers.agree(b, [pair[0] for pair in pairs], [pair[1] for pair in pairs]):
-        raise Invalid(f"a list of elements of shape {list(claim)} cannot hold shape {list(other)}")
-    return tuple(right if left is None else left for left, right in zip(claim, other))
+def merged(b: Builder, declared: DeclaredShape, other: DeclaredShape) -> DeclaredShape:
+    if declared is None or other is None:
+        return other if declared is None else declared
+    pairs = [(left, right) for left, right in zip(declared, other) if left is not None and right is not None]
+    if len(declared) != len(other) or not integers.agree(b, [pair[0] for pair in pairs], [pair[1] for pair in pairs]):
+        raise Invalid(f"a list of elements of shape {list(declared)} cannot hold shape {list(other)}")
+    return tuple(right if left is None else left for left, right in zip(declared, other))
 
 
-def complete(claim: Claim) -> Shape | None:
-    sizes = [size for size in claim or () if size is not None]
-    return tuple(sizes) if claim is not None and len(sizes) == len(claim) else None
+def complete(declared: DeclaredShape) -> Shape | None:
+    sizes = [size for size in declared or () if size is not None]
+    return tuple(sizes) if declared is not None and len(sizes) == len(declared) else None
 
 
 def element_shape(elements: TensorList) -> Shape | None:
-    """The shape of the list's tensors, if it has any or claims one."""
+    """The shape of the list's tensors, if it has any or declares one."""
     for part in (*elements.writes, elements.stored):
         part = part.rows if isinstance(part, Span) else part
         if isinstance(part, Earlier) and (shape := element_shape(part.before_loop)) is not None:
@@ -171,10 +171,10 @@ def element_shape(elements: TensorList) -> Shape | None:
             return part.items.shape[1:]
         if isinstance(part, (Put, Rows)) and isinstance(part.item, Value):
             return part.item.shape[isinstance(part, Rows) and part.steps[0] is None :]
-    return complete(elements.claim)
+    return complete(elements.declared)
 
 
-def read(b: Builder, elements: TensorList, position: Dim, claim: Claim) -> Item:
+def read(b: Builder, elements: TensorList, position: Dim, declared: DeclaredShape) -> Item:
     """The element at a position that has been checked."""
     stored = elements.stored
     for write in reversed(elements.writes):
@@ -190,9 +190,9 @@ def read(b: Builder, elements: TensorList, position: Dim, claim: Claim) -> Item:
             if same(at, position):
                 return item
         stored.reads.append(position)
-        return read(b, stored.before_loop, position, claim)
+        return read(b, stored.before_loop, position, declared)
     if stored is None:
-        return _zeros(b, elements, [], claim)
+        return _zeros(b, elements, [], declared)
     if integers.from_data(beyond := stored.length - position - 1):
         b.scope.check(beyond)
     elif beyond < 0:
@@ -212,11 +212,11 @@ def flushed(b: Builder, elements: TensorList) -> TensorList:
     return replace(elements, stored=_applied(b, elements), writes=())
 
 
-def as_tensor(b: Builder, elements: TensorList, claim: Claim = None) -> Value:
+def as_tensor(b: Builder, elements: TensorList, declared: DeclaredShape = None) -> Value:
     """The stack of all elements."""
     rows = _applied(b, elements)
     if rows is None:
-        return _zeros(b, elements, [elements.length], claim)
+        return _zeros(b, elements, [elements.length], declared)
     if elements.popped:
         integers.check(b, rows.length - elements.length, "a list is longer than its rows")
         return _first_rows(b, dense(b, rows), elements.length)
@@ -313,8 +313,8 @@ def _times(step: np.ndarray, factor: Dim) -> np.ndarray:
     return np.array([each * factor for each in step.ravel().tolist()], object).reshape(step.shape)
 
 
-def _zeros(b: Builder, elements: TensorList, leading: Iterable[Dim], claim: Claim) -> Value:
-    shape = complete(merged(b, elements.claim, claim))
+def _zeros(b: Builder, elements: TensorList, leading: Iterable[Dim], declared: DeclaredShape) -> Value:
+    shape = complete(merged(b, elements.declared, declared))
     if shape is None or elements.dtype is None:
         raise Unsupported("reads an element that was never written, and whose shape is unknown")
     return b.full([*leading, *shape], 0, elements.dtype)

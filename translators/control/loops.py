@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from .. import tuning
 from ..basics.dtypes import BOOL, HALVES, INT64, from_tensorflow
 from ..basics.errors import Invalid, Unsupported, require
 from ..graphdef import nodes
@@ -16,17 +17,14 @@ from ..sizes.symbolic import Dim, ceil_div, maximum, minimum, never_negative
 from . import integers
 from .counters import Counters, Limit
 from .lists import Item, TensorList
-from .nesting import attach
+from .open_bodies import attach
 from .states import Counter, ListState, StartsEmpty, State, TensorState, Turn
 
 #: Translates a subgraph for some inputs, and gives the outputs of each of its nodes.
 Run: TypeAlias = Callable[[Subgraph, Sequence[Item]], dict[str, list[Item]]]
 
-#: How many of the first turns may get a translation of their own, ahead of the loop.
-_MOST_PEELED = 2
 
 _UNLIMITED = 2**62
-_USUAL_TURNS = 16
 
 
 def results(subgraph: Subgraph, values: dict[str, list[Item]]) -> list[Item]:
@@ -41,7 +39,7 @@ def while_loop(b: Builder, run: Run, condition: Subgraph, body: Subgraph, operan
         try:
             return loop.translate()
         except StartsEmpty:
-            if (peeled := peeled + 1) > _MOST_PEELED:
+            if (peeled := peeled + 1) > tuning.MOST_PEELED_TURNS:
                 raise
             b.guard(loop.starts)
             states = results(body, run(body, [*states, *fixed]))
@@ -82,12 +80,12 @@ class _Loop:
         while True:
             turn = Turn(b, number)
             try:
-                if (finals := self._attempt(turn, states, expected or _USUAL_TURNS)) is not None:
+                if (finals := self._attempt(turn, states, expected or tuning.USUAL_TURNS)) is not None:
                     return finals
             except Unsupported:
-                turn.nest.discard()
+                turn.open_body.discard()
                 raise
-            turn.nest.discard()
+            turn.open_body.discard()
 
     def _number(self, position: int) -> int | None:
         item = self._operands[position]
@@ -128,9 +126,9 @@ class _Loop:
 
     def _attempt(self, turn: Turn, states: Sequence[State], expected: int) -> list[Item] | None:
         """The states after the loop, or None if an assumption about one did not hold."""
-        b, nest = self._b, turn.nest
-        with nest:
-            inputs = [nest.parameter(INT64, []), nest.parameter(BOOL, [])]
+        b, open_body = self._b, turn.open_body
+        with open_body:
+            inputs = [open_body.parameter(INT64, []), open_body.parameter(BOOL, [])]
             integers.define(b, turn.number, inputs[0])
             currents = [state.enter(turn) for state in states]
             followings = results(self._body, self._run(self._body, [*currents, *self._fixed]))
@@ -150,13 +148,13 @@ class _Loop:
             turn.count = self._count
         finals = [state.finish(turn) for state in states]
         most = self._check_ends(turn)
-        if (ok := nest.verdict()) is not None:
-            b.guard(turn.carry(b.const(True, BOOL), nest.parameter(BOOL, []), ok))
-            goes_on = ok if self._count is not None else nest.both(goes_on, ok)
+        if (ok := open_body.verdict()) is not None:
+            b.guard(turn.carry(b.const(True, BOOL), open_body.parameter(BOOL, []), ok))
+            goes_on = ok if self._count is not None else open_body.both(goes_on, ok)
 
         captures: dict[Value, Value] = {}
         firsts, parameters, updates, lasts = ([each[part] for each in turn.carried] for part in range(4))
-        body = nest.close([*inputs, *parameters], [goes_on, *updates, *turn.recorded], captures)
+        body = open_body.close([*inputs, *parameters], [goes_on, *updates, *turn.recorded], captures)
         body.turns = expected
         starts = self.starts if self._count is None else b.const(True, BOOL)
         turn.node.inputs = [b.const(most, INT64), starts, *firsts]
@@ -166,9 +164,9 @@ class _Loop:
 
     def _count_turns(self, turn: Turn, number: Value) -> Dim:
         b = self._b
-        with turn.nest:
+        with turn.open_body:
             done = number + 1
-        last = turn.carry(b.const(0, INT64), turn.nest.parameter(INT64, []), done)
+        last = turn.carry(b.const(0, INT64), turn.open_body.parameter(INT64, []), done)
         return integers.define(b, integers.new(b, integers.GUESS + 1, int(bool(self.surely_starts))), last)
 
     def _check_ends(self, turn: Turn) -> Dim:
@@ -177,8 +175,8 @@ class _Loop:
         So such checks leave the body. Returns a limit on the turns, which stops the loop soon after one has failed.
         """
         b, most = self._b, _UNLIMITED if self._count is None else self._count
-        checks = {size.label: (size, turn.line(size)) for size in turn.nest.checks}.values()
-        turn.nest.checks[:] = [size for size, line in checks if line is None]
+        checks = {size.label: (size, turn.line(size)) for size in turn.open_body.checks}.values()
+        turn.open_body.checks[:] = [size for size, line in checks if line is None]
         lines = [line for _, line in checks if line is not None]
         if any(not integers.from_data(start) and step > 0 and start < 0 for start, step in lines):
             raise StartsEmpty("a size or an index in the body is out of its usual range in the first turns")

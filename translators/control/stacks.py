@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from networkx.utils import UnionFind
 
+from .. import tuning
 from ..ir.elementwise import OPS
 from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import operands
 from ..sizes.symbolic import Dim, same, same_shape
-
-_MOST_PARTS = 8
 
 
 class _Cut(NamedTuple):
@@ -70,7 +69,7 @@ def _worthwhile_cuts(graph: Graph) -> dict[Value, _Cut]:
     for node in graph.nodes:
         inputs, result = operands(node), node.outputs[0]
         stacked = [x for x in inputs if x in cuts]
-        if node.op == "Concat" and len(inputs) <= _MOST_PARTS and result.dtype.kind == "f":
+        if node.op == "Concat" and len(inputs) <= tuning.MOST_STACK_PARTS and result.dtype.kind == "f":
             axis = node.attrs["axis"] % result.rank - result.rank
             sizes = tuple(size for x in inputs if isinstance(size := x.shape[axis], int))
             if len(sizes) == len(inputs):

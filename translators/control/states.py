@@ -11,6 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
+from .. import tuning
 from ..basics.dtypes import INT64, PARTS
 from ..basics.errors import Unsupported
 from ..ir.builder import Builder
@@ -19,24 +20,14 @@ from ..lookup.dispatch import widen
 from ..sizes.symbolic import Dim, Shape, Symbolic, hint, product, same
 from . import integers, lists
 from .lists import Earlier, Item, Put, Rows, Scatter, Span, TensorList, Write
-from .nesting import Nest
-
-#: A list that each turn both writes and reads anywhere is carried as a tensor, and so copied in each turn. That is
-#: allowed if it has at most this many elements, or this many numbers.
-_SHORT_LIST, _SMALL_LIST = 4, 1 << 14
-
-#: How many turns back a read may reach and still be served by what those turns wrote.
-_LONGEST_LAG = 8
-
-#: How many turns there may be for each element of a list whose writes are all recorded.
-_MOST_OVERWRITES = 8
+from .open_bodies import OpenBody
 
 
 class Turn:
     """One translation of a loop's body, and the `Loop` node that it may become."""
 
     def __init__(self, b: Builder, number: Symbolic) -> None:
-        self.b, self.number, self.nest = b, number, Nest(b, hoists=True)
+        self.b, self.number, self.open_body = b, number, OpenBody(b, hoists=True)
         self.node = Node("Loop", [], {}, origin=b.scope.node)
         self.count: Dim = 0  # How many turns there are, once all assumptions hold.
         self.carried: list[tuple[Value, Value, Value, Value]] = []  # First, current, next and last values.
@@ -51,7 +42,7 @@ class Turn:
     def record(self, value: Value) -> Value:
         """The stack of a value over all turns."""
         b, shape = self.b, [self.count, *value.shape]
-        if self.nest.computes(value.shape):
+        if self.open_body.computes(value.shape):
             raise Unsupported("a list's elements change their shape from turn to turn")
         if value not in self.recorded:
             self.recorded[value] = b.value(value.dtype, shape, producer=self.node)
@@ -62,7 +53,7 @@ class Turn:
     def line(self, size: Dim) -> tuple[Dim, int] | None:
         """The first value and the step, if a size changes by the same amount in each turn."""
         line = integers.as_line(size, self.number)
-        return None if line is None or self.nest.computes(line[:1]) else line
+        return None if line is None or self.open_body.computes(line[:1]) else line
 
 
 class State(Protocol):
@@ -152,7 +143,7 @@ class TensorState:
 
     def enter(self, turn: Turn) -> Item:
         b = turn.b
-        self._current = turn.nest.parameter(self._first.dtype, [size.enter(turn) for size in self._sizes])
+        self._current = turn.open_body.parameter(self._first.dtype, [size.enter(turn) for size in self._sizes])
         return self._measured(b, self._current)
 
     def leave(self, turn: Turn, following: Item) -> None:
@@ -204,13 +195,13 @@ class ListState:
             assert isinstance(whole, Value)
             return replace(self._first, stored=lists.stacked(whole), writes=(), popped=False)
         length = self._length.enter(turn)
-        self._length_now = turn.nest.parameter(INT64, [])
+        self._length_now = turn.open_body.parameter(INT64, [])
         self._length.define(b, length, lambda: self._length_now)
         self._earlier = Earlier(self._readable)
         if self._written is not None and self._shape is not None and self._first.dtype is not None:
             start, step = self._written
             positions = [start + step * (turn.number - back) for back in range(1, self._lag + 1)]
-            self._earlier.recent = [(at, turn.nest.parameter(self._first.dtype, self._shape)) for at in positions]
+            self._earlier.recent = [(at, turn.open_body.parameter(self._first.dtype, self._shape)) for at in positions]
         return replace(self._first, stored=self._earlier, writes=(), length=length)
 
     def leave(self, turn: Turn, following: Item) -> None:
@@ -223,7 +214,7 @@ class ListState:
     def holds(self, turn: Turn) -> bool:
         following = self._following
         if self._whole is not None:
-            with turn.nest:
+            with turn.open_body:
                 if not integers.agree(turn.b, [following.length], [self._first.length]):
                     raise Unsupported("a list that is read anywhere also changes its length")
             return self._whole.holds(turn)
@@ -252,7 +243,10 @@ class ListState:
         elif not any(lags):
             return True
         elif (
-            max(lags) <= _LONGEST_LAG and line is not None and not self._is_new(turn, line) and self._shape is not None
+            max(lags) <= tuning.LONGEST_LAG
+            and line is not None
+            and not self._is_new(turn, line)
+            and self._shape is not None
         ):
             self._written, self._lag = line, max(lags)
             return False
@@ -280,7 +274,7 @@ class ListState:
 
     def _is_small(self) -> bool:
         length = self._first.length
-        return hint(length) <= _SHORT_LIST or hint(length * product(self._shape or ())) <= _SMALL_LIST
+        return hint(length) <= tuning.SHORT_LIST or hint(length * product(self._shape or ())) <= tuning.SMALL_LIST
 
     def _overwrites_often(self, turns: Dim | None) -> bool:
         """Whether to record all the writes, as those to a ring buffer, may take far more memory than the list."""
@@ -289,7 +283,7 @@ class ListState:
             return False
         if turns is None or integers.from_data(turns):
             return self._is_small()
-        return hint(turns) > _MOST_OVERWRITES * hint(length)
+        return hint(turns) > tuning.MOST_OVERWRITES * hint(length)
 
     def _carry_whole(self, b: Builder, cause: str) -> bool:
         shape = self._shape
@@ -309,7 +303,7 @@ class ListState:
         for position, current in self._earlier.recent:
             first = lists.read(b, self._readable, integers.substituted(position, turn.number, 0), self._shape)
             assert isinstance(first, Value) and isinstance(newer, Value)
-            with turn.nest:
+            with turn.open_body:
                 if not all(integers.agree(b, x.shape, current.shape) for x in (first, newer)):
                     raise Unsupported("the elements of a list differ in shape")
             turn.carry(first, current, newer)
@@ -318,10 +312,10 @@ class ListState:
     def _all_writes(self, turn: Turn) -> Write:
         b, writes = turn.b, self._following.writes
         if len(writes) == 1 and isinstance(put := writes[0], Put) and (line := turn.line(put.position)) and line[1]:
-            with turn.nest:
+            with turn.open_body:
                 item = lists.settled(b, put.item)
             return Span(*line, _rows(turn, item), put.adds)
-        with turn.nest:
+        with turn.open_body:
             scatters = [lists.as_scatter(b, write) for write in writes]
             positions = b.concat([scatter.positions for scatter in scatters], 0)
             items = lists.joined(b, [scatter.items for scatter in scatters])
@@ -339,17 +333,17 @@ def _lag(turn: Turn, read: Dim | None, write: Write) -> int:
         distance, step = write.position - read, line[1]
         if isinstance(distance, int) and (step or distance):
             return max(distance // step, 0) if step and distance % step == 0 else 0
-    return _LONGEST_LAG + 1
+    return tuning.LONGEST_LAG + 1
 
 
 def _rows(turn: Turn, item: Item) -> Rows:
     """An item of every turn. Nothing is recorded for a tensor that follows from the turn's number."""
-    if turn.nest.computes(lists.sizes_of(item)):
+    if turn.open_body.computes(lists.sizes_of(item)):
         raise Unsupported("a list's elements change their shape or length from turn to turn")
     tensors, steps = [], []
     for tensor in lists.tensors_of(item):
         step: np.ndarray | None = np.zeros((), np.int64)
-        if turn.nest.holds(tensor):
+        if turn.open_body.holds(tensor):
             lines = [turn.line(size) for size in tensor.known.ravel().tolist()] if tensor.known is not None else [None]
             if tensor.known is not None and None not in lines:
                 starts, slopes = (np.array(part, object).reshape(tensor.known.shape) for part in zip(*lines))

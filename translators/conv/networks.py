@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..basics.dtypes import FLOAT32
+from ..ir.builder import Builder
 from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.layout import images_of, is_transpose, move, to_first, to_last, turn
@@ -46,7 +47,7 @@ def fuse_layers(graph: Graph) -> None:
         if node in merged:
             return []
         if node.op == "Conv":
-            return [_scaled(node, last)]
+            return [_scaled(b, node, last)]
         if node.op == "GlobalAveragePool":
             return [b.reduce("Mean", last(operands(node)[0]), [1, 2], keepdims=True)]
         if node.op in ("MaxPool", "AveragePool"):
@@ -95,9 +96,9 @@ def _only_scales(convolution: Node) -> bool:
     return alone and layers.is_depthwise(convolution) and not any(convolution.attrs.get("pads", ()))
 
 
-def _scaled(convolution: Node, last: Callable[[Value], Value]) -> Value:
+def _scaled(b: Builder, convolution: Node, last: Callable[[Value], Value]) -> Value:
     x, factors, *bias = operands(convolution)
-    b, strides = x.b, convolution.attrs.get("strides", [1, 1])
+    strides = convolution.attrs.get("strides", [1, 1])
     picked = b.slice(last(x), {axis: (0, x.shape[axis + 1], strides[axis - 1]) for axis in (1, 2)})
     scaled = picked if np.all(factors.constant == 1) else picked * b.flatten(factors)
     return scaled + bias[0] if bias else scaled

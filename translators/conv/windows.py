@@ -20,7 +20,7 @@ from ..sizes.symbolic import Dim, Shape, same
 _GRADIENTS = ("FilterGradient", "InputGradient", "MaxPoolGradient")
 
 #: For the height and for the width: the kernel's size, the stride, the dilation and the padding before the image.
-Steps = Sequence[Sequence[Dim]]
+WindowAxes = Sequence[Sequence[Dim]]
 
 
 def keep_channels_last(graph: Graph) -> None:
@@ -122,18 +122,25 @@ def _no_bias(b: Builder, channels: Dim) -> Value:
     return b.full([channels], 0, FLOAT32)
 
 
-def window_steps(node: Node, kernel: Sequence[Dim]) -> Steps:
+def window_steps(node: Node, kernel: Sequence[Dim]) -> WindowAxes:
     attrs = node.attrs
     return list(zip(kernel, attrs.get("strides", [1, 1]), attrs.get("dilations", [1, 1]), attrs.get("pads", [0, 0])))
 
 
 def _direct(
-    b: Builder, op: str, inputs: list[Value], shape: Shape, image: Shape, result: Shape, steps: Steps, depthwise: bool
+    b: Builder,
+    op: str,
+    inputs: list[Value],
+    shape: Shape,
+    image: Shape,
+    result: Shape,
+    steps: WindowAxes,
+    depthwise: bool,
 ) -> Value:
     return own_node(b, op, inputs, [(shape, FLOAT32)], window=window_sizes(image, result, steps, depthwise))[0]
 
 
-def window_sizes(image: Shape, result: Shape, steps: Steps, depthwise: bool) -> list[Dim]:
+def window_sizes(image: Shape, result: Shape, steps: WindowAxes, depthwise: bool) -> list[Dim]:
     """The attribute that `windows.h` reads. `image` and `result` are the shapes before and after the forward op."""
     axes = [item for axis in (1, 2) for item in (image[axis], result[axis], *steps[axis - 1])]
     return [image[0], image[3], result[3], depthwise, *axes]

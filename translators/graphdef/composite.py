@@ -32,7 +32,7 @@ class Scan(NamedTuple):
 
     operand: int
     axis: int
-    shapes: list[list[int] | int]  # What TensorList ops claim of a slice's shape; -1 is unknown.
+    shapes: list[list[int] | int]  # What TensorList ops declare of a slice's shape; -1 is unknown.
 
 
 class Record(NamedTuple):
@@ -42,10 +42,10 @@ class Record(NamedTuple):
     every_turn: bool  # Turn `t` writes element `t`. Otherwise each overwrites element 0.
     grows: bool
     shapes: list[list[int] | int]
-    lengths: list[int]  # What the ops that stack it claim of its length.
+    lengths: list[int]  # What the ops that stack it declare of its length.
 
 
-class Layout(NamedTuple):
+class ScanLayout(NamedTuple):
     """`step` takes a slice of each scan, the states and the invariants. It gives the states and an item a record."""
 
     limits: list[Count]  # The least of them is the number of turns.
@@ -56,12 +56,12 @@ class Layout(NamedTuple):
     outputs: list[tuple[str, int]]  # A "state" or a "record" by its position, or a "counter" by its first value.
 
     @classmethod
-    def parse(cls, text: str) -> Layout:
+    def parse(cls, text: str) -> ScanLayout:
         raw = cls(*json.loads(text))
         return raw._replace(scans=[Scan(*s) for s in raw.scans], records=[Record(*r) for r in raw.records])
 
 
-def describe(node: NodeDef, layout: Layout, step: Subgraph, original: Subgraph) -> None:
+def describe(node: NodeDef, layout: ScanLayout, step: Subgraph, original: Subgraph) -> None:
     node.attr["layout"].s = json.dumps(layout).encode()
     node.attr["original"].s = original.graph.SerializeToString(deterministic=True)
     # As a tensor, since a translator gets a string attribute as text.

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import tensorflow as tf
 
-from ..lookup.dispatch import static_positions
+from ..basics.registry import TRANSLATORS
 from . import nodes
 from .nodes import GraphDef, NodeDef, Port
 
@@ -21,6 +21,16 @@ def input_name(index: int) -> str:
 
 def output_name(index: int) -> str:
     return f"tfbridge_output_{index}"
+
+
+def static_positions(node: NodeDef) -> list[int]:
+    """Which of the node's inputs its translator reads at compile time."""
+    translator = TRANSLATORS.get(node.op)
+    if translator is None or not translator.static:
+        return []
+    arguments = nodes.op_def(node.op).input_arg
+    owners = [index for index, argument in enumerate(arguments) for _ in nodes.argument_types(node, argument)]
+    return [position for position, owner in enumerate(owners) if owner in translator.static]
 
 
 def _ends_the_trail(node: NodeDef) -> bool:

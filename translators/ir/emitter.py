@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,15 +12,10 @@ from ..basics.dtypes import BOOL, INT32, INT64, ONNX_TYPES, PARTS, WIDER
 from ..basics.errors import Unsupported
 from ..sizes import scaled
 from ..sizes.symbolic import Dim, Scope, Symbolic, hint, product
+from ..tuning import FOLD_LIMIT
 from . import elementwise
 from .target import Target
 from .values import Node, Operand, Value
-
-if TYPE_CHECKING:
-    from .builder import Builder
-
-#: Results are computed at compile time up to this many elements, or the size of their largest operand.
-FOLD_LIMIT = 4096
 
 
 class Emitter:
@@ -59,7 +54,7 @@ class Emitter:
         sizes = tuple(
             int(s) if not isinstance(s, Symbolic) else s if not self.scope.can_decide(s) or s != 0 else 0 for s in shape
         )
-        self._values.append(Value(cast("Builder", self), np.dtype(dtype), sizes, **fields))
+        self._values.append(Value(self, np.dtype(dtype), sizes, **fields))
         return self._values[-1]
 
     def const(self, elements: Any, dtype: np.dtype | None = None) -> Value:

@@ -1,4 +1,4 @@
-"""Writes the builder's graph as an ONNX model. This is the only module that makes ONNX protos."""
+"""Writes the builder's graph as an ONNX model. Translators and rewrites never see its protos."""
 
 from __future__ import annotations
 
@@ -77,11 +77,15 @@ def weights_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.data")
 
 
-def write(inputs: Mapping[str, Value], outputs: Mapping[str, Value], name: str = "cluster") -> Model:
-    """The model that computes `outputs`. Inputs that it does not need are left out."""
+def write(inputs: Mapping[str, Value], outputs: Mapping[str, Value], draft: bool = False) -> Model:
+    """The model that computes `outputs`. Inputs that it does not need are left out.
+
+    A `draft` is only to be read: it may hold symbolic integers that no node computes yet.
+    """
     model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="tfbridge")
-    model.graph.name = name
+    model.graph.name = "cluster"
     writer = _GraphWriter(model.graph, {value: label for label, value in inputs.items()})
+    writer.draft = draft
     writer.write(outputs)
     for label, value in inputs.items():
         if value in writer.used:
@@ -100,6 +104,7 @@ class _GraphWriter:
         self._graph, self._names, self._prefix, self._outermost = graph, names, prefix, outermost or self
         self._small: dict[tuple[Any, ...], str] = {}  # Axes, shapes and numbers recur, and ORT is slow to load many.
         self.used: set[Value] = set()
+        self.draft = False
         self.domains = {""}
         self.weights: dict[str, np.ndarray] = {}
 
@@ -129,6 +134,8 @@ class _GraphWriter:
         if value is None:
             return ""
         if value not in self._names:
+            if self._outermost.draft and value.known is not None and value.constant is None:
+                return f"sizes({','.join(getattr(item, 'label', str(item)) for item in value.known.flat)})"
             assert value.constant is not None, f"no node of its graph makes the value {value}"
             outside = self._outermost is not self and not _is_inline(value.constant)
             self._names[value] = self._outermost.name_of(value) if outside else self._declare(value.constant)

@@ -52,6 +52,9 @@ class Target:
     #: What a graph needs before this backend can be trusted with it. They follow the other rewrites.
     precautions: Sequence[Callable[[Any], None]] = ()
 
+    #: Whether it is ORT's CPU provider in this process, which has tfbridge's own ops.
+    is_cpu = False
+
     #: Whether it may be given `Loop` and `If`.
     runs_bodies = True
 

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from ..basics.errors import require
 from ..sizes import scaled
-from ..sizes.symbolic import Dim, Shape, Symbolic, product
+from ..sizes.symbolic import Dim, Scope, Shape, Symbolic, product
 
-if TYPE_CHECKING:
-    from .builder import Builder
+
+class Maker(Protocol):
+    """The builder, as far as a value's operators need it: each elementwise op is an attribute."""
+
+    scope: Scope
+
+    def __getattr__(self, op: str) -> Callable[..., Value]: ...
 
 
 class Source(NamedTuple):
@@ -64,7 +69,7 @@ class Value:
     integers); `==` is identity, and `b.Equal` compares elements.
     """
 
-    b: Builder
+    b: Maker
     dtype: np.dtype
     shape: Shape
     producer: Node | None = None

@@ -12,12 +12,12 @@ import numpy as np
 
 from ..basics.dtypes import FLOAT32, HALVES, from_tensorflow
 from ..basics.errors import Unsupported, require
+from ..basics.registry import TRANSLATORS, Translator
 from ..graphdef import nodes
 from ..graphdef.nodes import NodeDef
 from ..ir.builder import Builder
 from ..ir.values import Source, Static, Value
 from ..sizes.symbolic import hint, is_short, same
-from .registry import TRANSLATORS, Translator
 
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
@@ -26,16 +26,6 @@ def translator_of(node: NodeDef) -> Translator:
     if node.op not in TRANSLATORS or nodes.op_def(node.op) is None:
         raise Unsupported("no translator for this op")
     return TRANSLATORS[node.op]
-
-
-def static_positions(node: NodeDef) -> list[int]:
-    """Which of the node's inputs its translator reads at compile time."""
-    translator = TRANSLATORS.get(node.op)
-    if translator is None or not translator.static:
-        return []
-    arguments = nodes.op_def(node.op).input_arg
-    owners = [index for index, argument in enumerate(arguments) for _ in nodes.argument_types(node, argument)]
-    return [position for position, owner in enumerate(owners) if owner in translator.static]
 
 
 def widen(b: Builder, value: Value) -> Value:

@@ -12,12 +12,13 @@ from ..basics.dtypes import FLOAT32, FLOAT64, INT32, INT64, PARTS, from_tensorfl
 from ..basics.errors import Invalid, Unsupported
 from ..graphdef import nodes
 from ..graphdef.nodes import NodeDef
+from ..graphdef.subgraph import static_positions
 from ..ir.builder import Builder
-from ..ir.emitter import FOLD_LIMIT
 from ..ir.target import Target
 from ..ir.values import Value
 from ..sizes.scaled import Scaled
-from .dispatch import static_positions, translate_node, translator_of, widen
+from ..tuning import FOLD_LIMIT
+from .dispatch import translate_node, translator_of, widen
 
 #: None stands for an unknown rank or size.
 PartialShape: TypeAlias = tuple[int | None, ...] | None

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from ..basics import registry
+from ..basics.registry import TRANSLATORS, F
 from ..graphdef import nodes
-from . import registry
-from .registry import TRANSLATORS, F
 
 #: Code in these packages counts by its name alone. A cache's key has the versions of those that matter.
 _LIBRARIES = sys.stdlib_module_names | {"tfbridge", "tensorflow", "numpy", "ml_dtypes", "onnx"}

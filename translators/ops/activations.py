@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 
 from ..basics.errors import Unsupported
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from .elementary import log1p, tanh
 from .operands import kernel_or, labelled, require_same_shape
 from .special import erfc

@@ -4,16 +4,14 @@ from functools import reduce
 
 import numpy as np
 
+from .. import tuning
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from .complex import multiply, partwise
 from .elementary import log1p
 from .operands import broadcast_shape, require_same_shape, unless_zero
-
-#: An integer exponent that is not a constant is unrolled over this many bits.
-_EXPONENT_BITS = 7
 
 
 @translates("Add", "AddV2")
@@ -77,7 +75,7 @@ def power(b: Builder, x: Value, y: Value) -> Value:
         require((y.constant >= 0).all(), f"an integer cannot be raised to the power {y.constant.min()}")
         bits = int(y.constant.max()).bit_length()
     else:
-        bits, largest = _EXPONENT_BITS, 2**_EXPONENT_BITS - 1
+        bits, largest = tuning.EXPONENT_BITS, 2**tuning.EXPONENT_BITS - 1
         b.guard((y >= 0) & ((y <= largest) | ((x >= -1) & (x <= 1))))
         y = b.Min(y, b.Mod(y, 2) + (largest - 1))  # For -1, 0 and 1 only the parity matters.
     factors = []

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..basics.dtypes import INT32, PARTS, UINT8, UINT32, UINT64
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from .operands import broadcast_shape
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, product
 from .shape_operands import margins, vector
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from ..basics.dtypes import FLOAT32, INT32, INT64
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, minimum, product
 from .data_guards import guard_finite
 from .indexing import checked, scatter_rows

@@ -4,10 +4,10 @@ import ml_dtypes
 import numpy as np
 
 from ..basics.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INT32, INT64, PARTS
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
 from ..lookup.dispatch import widen
-from ..lookup.registry import translates
 from ..sizes import scaled
 from .complex import join, parts, partwise
 

@@ -1,9 +1,9 @@
 """Ops that raise on bad values. They become guards: TensorFlow runs a call that fails one, and raises its own error."""
 
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
 from ..lookup.dispatch import widen
-from ..lookup.registry import translates
 from .data_guards import guard_finite
 from .shape_operands import require_scalar
 

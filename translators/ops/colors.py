@@ -1,9 +1,9 @@
 """Colour spaces, and adjustments of hue, saturation and contrast."""
 
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from .data_guards import guard_finite
 from .reductions import mean_over
 from .shape_operands import require_scalar

@@ -7,10 +7,10 @@ import numpy as np
 
 from ..basics.dtypes import PARTS
 from ..basics.errors import Unsupported
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.elementwise import broadcast
 from ..ir.values import Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import same
 from .operands import broadcast_shape
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from ..basics.dtypes import FLOAT32
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, product
 from .activations import fused
 from .normalization import normalize, require_vectors
-from .windows import Layout, Window, only_float32, total
+from .windows import Window, WindowLayout, only_float32, total
 
 
 @translates("Conv2D")
@@ -28,7 +28,7 @@ def conv2d(
     use_cudnn_on_gpu: bool,
 ) -> Value:
     del use_cudnn_on_gpu
-    layout = Layout(x.dtype, data_format, strides, padding, explicit_paddings, dilations)
+    layout = WindowLayout(x.dtype, data_format, strides, padding, explicit_paddings, dilations)
     return layout.write(b, _convolve(b, layout, layout.read(b, x), kernel))
 
 
@@ -36,7 +36,7 @@ def conv2d(
 def conv3d(
     b: Builder, x: Value, kernel: Value, *, strides: list[int], padding: str, data_format: str, dilations: list[int]
 ) -> Value:
-    layout = Layout(x.dtype, data_format, strides, padding, (), dilations)
+    layout = WindowLayout(x.dtype, data_format, strides, padding, (), dilations)
     if layout.dilated:
         only_float32(x.dtype, "a dilated Conv3D")
     x = layout.read(b, x)
@@ -63,7 +63,7 @@ def conv(
             f"needs CHANNELS_LAST, one group and a batch, got {data_format}, groups={groups}, batch_dims={batch_dims}"
         )
     form = "NDHWC" if len(strides) == 5 else "NHWC"
-    layout = Layout(x.dtype, form, strides, padding, explicit_paddings, dilations or None)
+    layout = WindowLayout(x.dtype, form, strides, padding, explicit_paddings, dilations or None)
     if layout.rank == 5 and (layout.dilated or explicit_paddings):
         raise Unsupported("TensorFlow has no CPU kernel for a 3-D Conv with dilations or explicit padding")
     batch, image = x.shape[:batch_dims], x.shape[batch_dims:]
@@ -87,7 +87,7 @@ def depthwise_conv2d(
     data_format: str,
     dilations: list[int],
 ) -> Value:
-    layout = Layout(x.dtype, data_format, strides, padding, explicit_paddings, dilations)
+    layout = WindowLayout(x.dtype, data_format, strides, padding, explicit_paddings, dilations)
     if layout.dilated:
         only_float32(x.dtype, "a dilated depthwise convolution")
     require_equal_strides(layout)
@@ -117,7 +117,7 @@ def fused_conv2d(
     del use_cudnn_on_gpu, num_args
     if host_args or x.dtype.kind != "f":
         raise Unsupported("a quantized convolution is not translated")
-    layout = Layout(x.dtype, data_format, strides, padding, explicit_paddings, dilations)
+    layout = WindowLayout(x.dtype, data_format, strides, padding, explicit_paddings, dilations)
     x = layout.read(b, x)
     if x.dtype != FLOAT32:
         require_ungrouped(x.shape, kernel.shape)
@@ -142,7 +142,7 @@ def fused_conv3d(
 ) -> Value:
     if padding_list and padding == "VALID":  # A Pad that Grappler has merged in.
         padding = "EXPLICIT"
-    layout = Layout(x.dtype, data_format, strides, padding, padding_list, dilations)
+    layout = WindowLayout(x.dtype, data_format, strides, padding, padding_list, dilations)
     x = layout.read(b, x)
     require_ungrouped(x.shape, kernel.shape)
     return _fused(b, layout, x, kernel, args, fused_ops, epsilon, leakyrelu_alpha)
@@ -163,7 +163,7 @@ def fused_depthwise_conv2d(
     epsilon: float,
     leakyrelu_alpha: float,
 ) -> Value:
-    layout = Layout(x.dtype, data_format, strides, padding, (), dilations)
+    layout = WindowLayout(x.dtype, data_format, strides, padding, (), dilations)
     x = layout.read(b, x)
     kernel = b.reshape(kernel, as_grouped(x.shape, kernel.shape))
     return _fused(b, layout, x, kernel, args, fused_ops, epsilon, leakyrelu_alpha)
@@ -183,7 +183,7 @@ def require_ungrouped(image: Sequence[Dim], kernel: Sequence[Dim]) -> None:
     require(image[-1] == kernel[-2], f"a filter of shape {list(kernel)} does not take {image[-1]} channels")
 
 
-def require_equal_strides(layout: Layout) -> None:
+def require_equal_strides(layout: WindowLayout) -> None:
     if len(set(layout.strides)) > 1:
         raise Unsupported(f"a depthwise convolution needs equal strides, got {layout.strides}")
 
@@ -225,7 +225,7 @@ def _require_kernel(image: Sequence[Dim], kernel: Sequence[Dim]) -> None:
     require(fits, f"needs a filter of rank {len(image)} that is not empty, got shape {list(kernel)}")
 
 
-def _convolve(b: Builder, layout: Layout, x: Value, kernel: Value, bias: Value | None = None) -> Value:
+def _convolve(b: Builder, layout: WindowLayout, x: Value, kernel: Value, bias: Value | None = None) -> Value:
     groups = group_count(x.shape, kernel.shape)
     window, channels = layout.forward_window(b, x.shape, kernel.shape[:-2]), kernel.shape[-1]
     if bias is not None:
@@ -248,7 +248,7 @@ def _convolve_taps(b: Builder, window: Window, x: Value, kernel: Value, groups: 
 
 def _fused(
     b: Builder,
-    layout: Layout,
+    layout: WindowLayout,
     x: Value,
     kernel: Value,
     args: list[Value],

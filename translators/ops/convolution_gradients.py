@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from .. import tuning
 from ..basics.dtypes import FLOAT32
 from ..basics.errors import Unsupported
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, hint, maximum, product
 from .convolution import (
     as_grouped,
@@ -19,12 +20,7 @@ from .convolution import (
     tap_matrices,
 )
 from .shape_operands import vector
-from .windows import MAX_TAPS, Layout, Window, channels_first, channels_last, only_float32
-
-#: With fewer input channels than this, a product for each tap is too thin to be fast.
-_FEW_CHANNELS = 8
-#: Up to this width, the products that `_depthwise_filter_gradient` throws away cost less than its speed gains.
-_NARROW_IMAGE = 128
+from .windows import Window, WindowLayout, channels_first, channels_last, only_float32
 
 
 @translates("Conv2DBackpropInput", "Conv3DBackpropInputV2")
@@ -42,7 +38,7 @@ def conv_backprop_input(
     use_cudnn_on_gpu: bool = True,
 ) -> Value:
     del use_cudnn_on_gpu
-    layout = Layout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
+    layout = WindowLayout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
     _check_dilations(layout, grad)
     grad = layout.read(b, grad)
     if layout.rank == 4 and sizes.shape == (2,) and kernel.rank == 4:  # The height and width alone.
@@ -68,7 +64,7 @@ def conv_backprop_filter(
     use_cudnn_on_gpu: bool = True,
 ) -> Value:
     del use_cudnn_on_gpu
-    layout = Layout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
+    layout = WindowLayout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
     _check_dilations(layout, grad)
     x, shape = layout.read(b, x), vector(sizes, "sizes")
     _check_groups(x.shape, shape, grad)
@@ -88,7 +84,7 @@ def depthwise_backprop_input(
     data_format: str,
     dilations: list[int],
 ) -> Value:
-    layout = Layout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
+    layout = WindowLayout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
     _check_depthwise(layout)
     shape = layout.shape(vector(sizes, "sizes"))
     kernel = b.reshape(kernel, as_grouped(shape, kernel.shape))
@@ -108,13 +104,13 @@ def depthwise_backprop_filter(
     data_format: str,
     dilations: list[int],
 ) -> Value:
-    layout = Layout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
+    layout = WindowLayout(grad.dtype, data_format, strides, padding, explicit_paddings, dilations)
     _check_depthwise(layout)
     x, shape = layout.read(b, x), vector(sizes, "sizes")
     return b.reshape(_filter_gradient(b, layout, x, as_grouped(x.shape, shape), layout.read(b, grad)), shape)
 
 
-def _check_dilations(layout: Layout, grad: Value) -> None:
+def _check_dilations(layout: WindowLayout, grad: Value) -> None:
     if layout.dilated:
         only_float32(grad.dtype, "the gradient of a dilated convolution")
 
@@ -124,13 +120,13 @@ def _check_groups(image: Sequence[Dim], kernel: Sequence[Dim], grad: Value) -> N
         require_ungrouped(image, kernel)
 
 
-def _check_depthwise(layout: Layout) -> None:
+def _check_depthwise(layout: WindowLayout) -> None:
     if layout.dilated:
         raise Unsupported("TensorFlow has no CPU kernel for the gradient of a dilated depthwise convolution")
     require_equal_strides(layout)
 
 
-def _input_gradient(b: Builder, layout: Layout, shape: Sequence[Dim], kernel: Value, grad: Value) -> Value:
+def _input_gradient(b: Builder, layout: WindowLayout, shape: Sequence[Dim], kernel: Value, grad: Value) -> Value:
     groups = group_count(shape, kernel.shape)
     window = layout.window(b, shape, kernel.shape[:-2])
     window.require_output(grad, shape[0], kernel.shape[-1])
@@ -175,7 +171,7 @@ def _transposed_convolution(b: Builder, window: Window, kernel: Value, grad: Val
     return channels_last(b, image)
 
 
-def _filter_gradient(b: Builder, layout: Layout, x: Value, shape: Sequence[Dim], grad: Value) -> Value:
+def _filter_gradient(b: Builder, layout: WindowLayout, x: Value, shape: Sequence[Dim], grad: Value) -> Value:
     groups = group_count(x.shape, shape)
     window = layout.window(b, x.shape, shape[:-2])
     window.require_output(grad, x.shape[0], shape[-1])
@@ -189,9 +185,9 @@ def _spell_filter_gradient(
     b: Builder, window: Window, x: Value, shape: Sequence[Dim], grad: Value, groups: int
 ) -> Value:
     taps = math.prod(window.kernel)
-    if groups > 1 and shape[-2] == 1 and hint(x.shape[2]) <= _NARROW_IMAGE:
+    if groups > 1 and shape[-2] == 1 and hint(x.shape[2]) <= tuning.NARROW_IMAGE:
         return _depthwise_filter_gradient(b, window, x, grad)
-    if taps > MAX_TAPS or (taps > 1 and shape[-2] < _FEW_CHANNELS and x.dtype == FLOAT32):
+    if taps > tuning.MOST_TAPS or (taps > 1 and shape[-2] < tuning.FEW_GRADIENT_CHANNELS and x.dtype == FLOAT32):
         return _correlate(b, window, x, shape, grad, groups)
     return b.reshape(b.concat([_tap_gradient(b, tap, grad, groups) for tap in window.taps(x)], 0), shape)
 

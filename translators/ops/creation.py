@@ -7,9 +7,9 @@ import numpy as np
 
 from ..basics.dtypes import HALVES, INT32, INT64
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.scaled import Scaled
 from ..sizes.symbolic import Dim, Symbolic, ceil_div, same
 from .shape_operands import require_scalar, scalar, sizes

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..basics.dtypes import PARTS
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from .complex import divide, join, parts
 from .operands import broadcast_shape, unless_zero
 

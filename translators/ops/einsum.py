@@ -5,10 +5,10 @@ from typing import NamedTuple, TypeAlias
 
 from ..basics.dtypes import PARTS
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.elementwise import broadcast
 from ..ir.values import Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, product
 from .reductions import sum_over
 

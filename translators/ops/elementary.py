@@ -7,9 +7,9 @@ import math
 
 from ..basics.dtypes import FLOAT32, FLOAT64, PARTS
 from ..basics.errors import Unsupported
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from .complex import join, parts
 from .operands import broadcast_shape, kernel_or, labelled
 

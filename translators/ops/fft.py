@@ -8,17 +8,13 @@ import math
 
 import numpy as np
 
+from .. import tuning
 from ..basics.dtypes import FLOAT64, PARTS
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import product
-
-#: Up to this length one matrix product is faster than two.
-_DIRECT_LENGTH = 128
-#: The most elements that a table may have.
-_TABLE_LIMIT = 2**21
 
 
 def _register(suffix: str, rank: int) -> None:
@@ -91,11 +87,13 @@ def _transform(b: Builder, signal: Value, length: int, bins: int, parts: int, *,
     rows = b.reshape(signal, [product(batch), samples, given])
     inner = max(n for n in range(1, math.isqrt(length // 2 + 1) + 1) if length % n == 0)
     table_size = 2 * (length // inner) ** 2 + 2 * given * inner * bins * parts
-    if length <= _DIRECT_LENGTH or (inner == 1 and samples * given * bins * parts <= _TABLE_LIMIT):
+    if length <= tuning.DIRECT_FFT_LENGTH or (
+        inner == 1 and samples * given * bins * parts <= tuning.LARGEST_FFT_TABLE
+    ):
         result = _one_product(b, rows, length, bins, parts, inverse)
     else:
         rows = b.pad(rows, [(0, 0), (0, length - samples), (0, 0)])
-        if table_size <= _TABLE_LIMIT:
+        if table_size <= tuning.LARGEST_FFT_TABLE:
             result = _two_products(b, rows, length // inner, inner, bins, parts, inverse)
         else:
             exact = b.cast(rows, FLOAT64) if length & (length - 1) else rows

@@ -4,9 +4,9 @@ import numpy as np
 
 from ..basics.dtypes import BOOL, INT64
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import product
 from .indexing import checked
 from .shape_operands import limit_rank, require_shape

@@ -4,9 +4,9 @@ import numpy as np
 
 from ..basics.dtypes import INT64, PARTS
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder, axis_of
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, product, same
 from .indexing import checked, flat_indices, measured, require_strict_indices, scatter_rows
 from .shape_operands import limit_rank, require_shape, scalar, vector

@@ -1,8 +1,8 @@
 """Ops that hand their input on unchanged."""
 
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 
 
 @translates("Identity", "Snapshot", "StopGradient", "DeepCopy", "DebugGradientIdentity")

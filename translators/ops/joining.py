@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder, axis_of
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, same
 from .shape_operands import require_shape, scalar, sizes, vector
 from .stacks import STACK_RANK, stack_at_once

@@ -2,10 +2,10 @@
 
 from ..basics.dtypes import BOOL, INT64, PARTS, UINT64
 from ..basics.errors import Invalid, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.elementwise import broadcast
 from ..ir.values import Value
-from ..lookup.registry import translates
 from .complex import parts, partwise
 from .operands import broadcast_shape, require_same_shape
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..basics.dtypes import PARTS
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from .activations import fused
 from .data_guards import guard_finite
 from .operands import require_same_shape

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..basics.dtypes import INT64
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Operand, Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, Shape, maximum, minimum, product
 from .shape_operands import require_scalar, require_shape, scalar
 

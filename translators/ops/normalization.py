@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, maximum, product
 from .activations import fused
 from .data_guards import guard_finite

@@ -2,9 +2,9 @@
 
 from ..basics.dtypes import PARTS
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, same
 from .shape_operands import limit_rank, margins, require_scalar
 

@@ -2,26 +2,26 @@
 
 from collections.abc import Sequence
 
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import product
-from .windows import Layout
+from .windows import WindowLayout
 
 
 @translates("ExtractImagePatches")
 def image_patches(
     b: Builder, x: Value, *, ksizes: Sequence[int], strides: Sequence[int], rates: Sequence[int], padding: str
 ) -> Value:
-    return _patches(b, x, Layout(x.dtype, "NHWC", strides, padding, dilations=rates), ksizes)
+    return _patches(b, x, WindowLayout(x.dtype, "NHWC", strides, padding, dilations=rates), ksizes)
 
 
 @translates("ExtractVolumePatches")
 def volume_patches(b: Builder, x: Value, *, ksizes: Sequence[int], strides: Sequence[int], padding: str) -> Value:
-    return _patches(b, x, Layout(x.dtype, "NDHWC", strides, padding), ksizes)
+    return _patches(b, x, WindowLayout(x.dtype, "NDHWC", strides, padding), ksizes)
 
 
-def _patches(b: Builder, x: Value, layout: Layout, ksizes: Sequence[int]) -> Value:
+def _patches(b: Builder, x: Value, layout: WindowLayout, ksizes: Sequence[int]) -> Value:
     kernel = layout.spatial("ksizes", ksizes)
     window = layout.window(b, layout.shape(x.shape), kernel)
     x = window.pad(x)

@@ -8,14 +8,14 @@ import numpy as np
 
 from ..basics.dtypes import FLOAT32
 from ..basics.errors import Unsupported, require
+from ..basics.registry import Declared, translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import Declared, translates
 from ..sizes.symbolic import Dim, same
 from .data_guards import guard_finite, guard_no_nan
 from .operands import finite_limits
 from .shape_operands import vector
-from .windows import Layout, Window, total
+from .windows import Window, WindowLayout, total
 
 
 @translates("MaxPool", "MaxPool3D")
@@ -32,7 +32,7 @@ def max_pool(
 ) -> Value:
     if data_format == "NHWC" and padding != "EXPLICIT" and ksize == strides == [1, 1, 1, ksize[-1]] and ksize[3] > 1:
         return _max_over_channels(b, x, ksize[3])
-    layout = Layout(x.dtype, data_format, strides, padding, explicit_paddings)
+    layout = WindowLayout(x.dtype, data_format, strides, padding, explicit_paddings)
     kernel = _kernel(layout, ksize)
     x = layout.read(b, x)
     window = layout.forward_window(b, x.shape, kernel)
@@ -66,7 +66,7 @@ def max_pool_with_argmax(
     include_batch_in_index: bool,
     Targmax: np.dtype,
 ) -> list[Value]:
-    layout = Layout(x.dtype, "NHWC", strides, padding)
+    layout = WindowLayout(x.dtype, "NHWC", strides, padding)
     kernel = _kernel(layout, ksize)
     window = layout.window(b, layout.shape(x.shape), kernel)
     require(not x.empty, f"an input of shape {list(x.shape)} is empty")
@@ -92,7 +92,7 @@ def max_pool_grad(
     explicit_paddings: Sequence[int] = (),
 ) -> Value:
     """Each window's gradient goes to its first maximum. Like TensorFlow, this finds the maxima again."""
-    layout = Layout(x.dtype, data_format, strides, padding, explicit_paddings)
+    layout = WindowLayout(x.dtype, data_format, strides, padding, explicit_paddings)
     window, x, _, grad = _gradient_operands(b, layout, ksize, x, y, grad)
     # Multiplying by a mask is several times faster in ORT than Where, and the same for finite numbers.
     guard_finite(b, grad)
@@ -116,7 +116,7 @@ def max_pool_3d_grad(
     b: Builder, x: Value, y: Value, grad: Value, *, ksize: list[int], strides: list[int], padding: str, data_format: str
 ) -> Value:
     """Unlike in 2-D, every element within 1e-5 of its window's maximum gets the whole gradient."""
-    layout = Layout(x.dtype, data_format, strides, padding)
+    layout = WindowLayout(x.dtype, data_format, strides, padding)
     window, x, y, grad = _gradient_operands(b, layout, ksize, x, y, grad)
     return layout.write(b, window.overlap_add([b.Where(b.Abs(tap - y) < 1e-5, grad, 0) for tap in window.taps(x)]))
 
@@ -150,7 +150,7 @@ def avg_pool_grad(
 def dilation2d(
     b: Builder, x: Value, kernel: Value, *, strides: list[int], rates: list[int], padding: str, T: Declared
 ) -> Value:
-    layout = Layout(x.dtype, "NHWC", strides, padding, (), rates)
+    layout = WindowLayout(x.dtype, "NHWC", strides, padding, (), rates)
     shape = layout.shape(x.shape)
     fits = kernel.rank == 3 and not kernel.empty and kernel.shape[2] == shape[3]
     require(fits, f"needs a filter of shape [height, width, {shape[3]}], got {list(kernel.shape)}")
@@ -163,17 +163,17 @@ def dilation2d(
     return best
 
 
-def _kernel(layout: Layout, ksize: Sequence[int]) -> list[int]:
+def _kernel(layout: WindowLayout, ksize: Sequence[int]) -> list[int]:
     kernel = layout.spatial("ksize", ksize)
     if any(max(pads) >= width for pads, width in zip(layout.pads, kernel)):
         raise Unsupported(f"padding {layout.pads} must be smaller than the window {kernel}")
     return kernel
 
 
-def _average_layout(x: Value, data_format: str, strides: list[int], padding: str) -> Layout:
+def _average_layout(x: Value, data_format: str, strides: list[int], padding: str) -> WindowLayout:
     if len(data_format) == 5 and x.dtype != FLOAT32:
         raise Unsupported(f"TensorFlow has no CPU kernel for 3-D average pooling in {x.dtype}")
-    return Layout(x.dtype, data_format, strides, padding)
+    return WindowLayout(x.dtype, data_format, strides, padding)
 
 
 def _window_operands(ksize: Static, strides: Static, data_format: str) -> dict[str, list[int]]:
@@ -184,7 +184,7 @@ def _window_operands(ksize: Static, strides: Static, data_format: str) -> dict[s
 
 
 def _gradient_operands(
-    b: Builder, layout: Layout, ksize: list[int], x: Value, y: Value, grad: Value
+    b: Builder, layout: WindowLayout, ksize: list[int], x: Value, y: Value, grad: Value
 ) -> tuple[Window, Value, Value, Value]:
     kernel = _kernel(layout, ksize)
     x, y, grad = (layout.read(b, value) for value in (x, y, grad))

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..basics.dtypes import FLOAT32, FLOAT64, INT32
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from .operands import require_same_shape
 
 

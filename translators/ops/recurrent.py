@@ -8,14 +8,14 @@ import numpy as np
 
 from ..basics.dtypes import BOOL, FLOAT32, INT32, INT64
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..graphdef import nodes
-from ..graphdef.composite import Count, Layout, Record
+from ..graphdef.composite import Count, Record, ScanLayout
 from ..graphdef.nodes import LOOP, GraphDef
 from ..graphdef.subgraph import Subgraph
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
 from ..lookup.dispatch import translate_node, widen
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, maximum, minimum, same, same_shape
 from .cells import Cell, Forms
 
@@ -33,7 +33,7 @@ def loop(
 ) -> list[Value]:
     if not layout:  # See control/running.py.
         raise Unsupported("a loop or a branch is translated only as part of its graph")
-    plan = Layout.parse(layout)
+    plan = ScanLayout.parse(layout)
     turns = reduce(minimum, (_count(limit, counts) for limit in plan.limits))
     scans = [_time_major(b, operands[scan.operand], scan.axis, turns) for scan in plan.scans]
     for scan, sequence in zip(plan.scans, scans):
@@ -71,10 +71,10 @@ def _time_major(b: Builder, x: Value, axis: int, turns: Dim) -> Value:
     return b.transpose(x, [axis, *(other for other in range(x.rank) if other != axis)])
 
 
-def _require_shapes(claims: Sequence[list[int] | int], shape: Sequence[Dim]) -> None:
-    for claim in claims:
-        fits = isinstance(claim, list) and len(claim) == len(shape) and all(c in (-1, s) for c, s in zip(claim, shape))
-        require(claim == -1 or fits, f"a list of elements of shape {claim} cannot hold shape {list(shape)}")
+def _require_shapes(declared: Sequence[list[int] | int], shape: Sequence[Dim]) -> None:
+    for sizes in declared:
+        fits = isinstance(sizes, list) and len(sizes) == len(shape) and all(c in (-1, s) for c, s in zip(sizes, shape))
+        require(sizes == -1 or fits, f"a list of elements of shape {sizes} cannot hold shape {list(shape)}")
 
 
 def _require_filled(record: Record, size: Dim, turns: Dim) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..basics.dtypes import BOOL, INT64, PARTS, UINT8, UINT64
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder, axis_of
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, ceil_div, hint, is_short, product, same
 from .shape_operands import limit_rank, scalar
 

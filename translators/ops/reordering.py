@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from ..basics.dtypes import INT64
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder, axis_of
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim
 from .indexing import checked
 from .shape_operands import limit_rank, require_shape, vector

@@ -4,9 +4,9 @@ import numpy as np
 
 from ..basics.dtypes import HALVES
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder, axis_of
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from .data_guards import guard_finite, guard_no_nan
 from .shape_operands import require_shape, scalar
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from ..basics.dtypes import FLOAT32
 from ..basics.errors import Unsupported
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import ceil_div
 from .data_guards import guard_finite
 from .operands import polynomial

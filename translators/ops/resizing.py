@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .. import tuning
 from ..basics.dtypes import FLOAT32, INT64
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, ceil_div, hint, same
 from .data_guards import guard_finite
 from .shape_operands import vector
@@ -109,7 +110,9 @@ def _exact_factors(axes: list[Axis]) -> list[int] | None:
 
 def enlarge(b: Builder, image: Value, factors: list[int], **modes: str) -> Value:
     # Feature maps go channels first, as the convolutions around them do. Pictures are faster as they are.
-    there, back = ([0, 3, 1, 2], [0, 2, 3, 1]) if hint(image.shape[3]) > 4 else ([0, 1, 2, 3],) * 2
+    there, back = (
+        ([0, 3, 1, 2], [0, 2, 3, 1]) if hint(image.shape[3]) > tuning.PICTURE_CHANNELS else ([0, 1, 2, 3],) * 2
+    )
     image, scales = b.transpose(image, there), [[1, *factors, 1][axis] for axis in there]
     shape = [size * scale for size, scale in zip(image.shape, scales)]
     (resized,) = b.ops("Resize", image, None, b.const(scales, FLOAT32), outputs=[(shape, image.dtype)], **modes)
@@ -119,7 +122,7 @@ def enlarge(b: Builder, image: Value, factors: list[int], **modes: str) -> Value
 @translates("ResizeNearestNeighbor")
 def resize_nearest(b: Builder, image: Value, size: Static, *, align_corners: bool, half_pixel_centers: bool) -> Value:
     axes = axes_of(b, image, vector(size, "size", 2), align_corners, half_pixel_centers)
-    if image.dtype == FLOAT32 and hint(image.shape[3]) > 4 and (factors := _exact_factors(axes)):
+    if image.dtype == FLOAT32 and hint(image.shape[3]) > tuning.PICTURE_CHANNELS and (factors := _exact_factors(axes)):
         return enlarge(b, image, factors, **REPEAT_PIXELS)
     # Gathering columns is the slower step: do it on the smaller number of rows.
     for index in (1, 2) if hint(axes[0].new) < hint(axes[0].old) else (2, 1):

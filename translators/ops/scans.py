@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ..basics.dtypes import INT64, UINT64
+from ..basics.registry import translates
 from ..ir.builder import Builder, axis_of
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from .data_guards import guard_finite, guard_no_nan
 from .elementary import log1p
 from .shape_operands import scalar

@@ -2,9 +2,9 @@
 
 from ..basics.dtypes import INT64, PARTS
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import product, same
 from .data_guards import guard_no_nan
 from .indexing import checked, flat_indices, require_strict_indices, scatter_rows

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import tuning
 from ..basics.dtypes import INT64, PARTS
 from ..basics.errors import Unsupported, require
+from ..basics.registry import Declared, translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import Declared, translates
 from ..sizes.symbolic import Dim, Shape, is_short, maximum, product
 from .data_guards import guard_no_nan
 from .indexing import checked, measured, scatter_rows
@@ -17,10 +18,6 @@ from .reductions import all_over
 from .shape_operands import require_shape, scalar, sizes
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
-
-
-#: Rows are combined in parts of about this many elements, since ORT needs a copy and an int64 index of each element.
-_PART, _MOST_PARTS = 1 << 20, 256
 
 
 class Rows(NamedTuple):
@@ -67,8 +64,10 @@ def _parts(shape: Shape, result: Value) -> int:
     parts, elements = 1, product(shape)
     if len(shape) == 1 or result.empty:
         return 1
-    enough = _PART if getattr(result.size, "hint", 0) is None else maximum(result.size, _PART)
-    while parts < _MOST_PARTS and not is_short(elements - parts * enough, 0) and shape[0] >= 4 * parts:
+    enough = (
+        tuning.SEGMENT_PART if getattr(result.size, "hint", 0) is None else maximum(result.size, tuning.SEGMENT_PART)
+    )
+    while parts < tuning.MOST_SEGMENT_PARTS and not is_short(elements - parts * enough, 0) and shape[0] >= 4 * parts:
         parts *= 4
     return parts
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from ..basics.dtypes import INT64
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder, axis_of
 from ..ir.elementwise import broadcast
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from .indexing import checked
 from .joining import require_joinable
 from .shape_operands import scalar, sizes, vector

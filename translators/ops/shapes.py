@@ -7,9 +7,9 @@ import numpy as np
 
 from ..basics.dtypes import INT32, PARTS
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder, axis_of
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, product, same
 from .shape_operands import limit_rank, sizes, vector
 

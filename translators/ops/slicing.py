@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from ..basics.dtypes import BOOL, PARTS
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, ceil_div, maximum, minimum, product, same
 from .shape_operands import limit_rank, require_shape, sizes, vector
 from .shapes import broadcast_exactly

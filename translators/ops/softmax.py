@@ -2,10 +2,10 @@
 
 from ..basics.dtypes import FLOAT64
 from ..basics.errors import require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.elementwise import broadcast
 from ..ir.values import Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import is_short
 from .indexing import checked
 from .reductions import LONG_SUM, sum_over

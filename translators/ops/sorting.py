@@ -4,9 +4,9 @@ import numpy as np
 
 from ..basics.dtypes import INT32, INT64
 from ..basics.errors import Unsupported, require
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Operand, Static, Value
-from ..lookup.registry import translates
 from ..sizes.symbolic import Dim, same
 from .data_guards import guard_no_nan
 from .reductions import all_over, sum_over

@@ -11,9 +11,9 @@ from numpy.polynomial import chebyshev
 
 from ..basics.dtypes import FLOAT32
 from ..basics.errors import Unsupported
+from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import translates
 from .elementary import log1p
 from .operands import kernel_or, labelled, polynomial
 

@@ -3,9 +3,9 @@
 import math
 
 from ..basics.errors import Unsupported, require
+from ..basics.registry import TRANSLATORS, translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.registry import TRANSLATORS, translates
 from .complex import multiply, partwise
 from .operands import labelled, unless_zero
 

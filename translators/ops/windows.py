@@ -15,14 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from .. import tuning
 from ..basics.dtypes import BOOL, FLOAT32
 from ..basics.errors import Unsupported, require
 from ..ir.builder import Builder
 from ..ir.values import Operand, Source, Value
 from ..sizes.symbolic import Dim, ceil_div, maximum, minimum, same
-
-#: Each tap costs a few nodes, so larger kernels are not spelled out.
-MAX_TAPS = 128
 
 
 def channels_first(b: Builder, x: Value) -> Value:
@@ -65,7 +63,7 @@ class Axis:
         return start, start + (self.count - 1) * self.stride + 1, self.stride
 
 
-class Layout:
+class WindowLayout:
     """A node's window attributes, checked, with their entries for the spatial axes picked out."""
 
     def __init__(
@@ -259,5 +257,5 @@ class Window:
 
 
 def _limit(taps: int) -> None:
-    if taps > MAX_TAPS:
-        raise Unsupported(f"needs {taps} slices of its input for this window, and the limit is {MAX_TAPS}")
+    if taps > tuning.MOST_TAPS:
+        raise Unsupported(f"needs {taps} slices of its input for this window, and the limit is {tuning.MOST_TAPS}")

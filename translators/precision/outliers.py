@@ -7,20 +7,18 @@ before the product give them away, with no need for samples.
 
 import numpy as np
 
+from .. import tuning
 from ..ir.values import Value
 from ..rewrites.matching import operands
 from ..sizes.symbolic import same
-
-_TIMES_THE_MEDIAN = 3
-_TERMS_FOR_EACH = 48  # With more outliers than one in this many terms, reading their weights would show in the time.
 
 
 def outliers(x: Value) -> tuple[int, ...]:
     gains = _gains(x)
     if gains is None:
         return ()
-    largest = np.argsort(-gains, kind="stable")[: gains.size // _TERMS_FOR_EACH]
-    return tuple(sorted(largest[gains[largest] > _TIMES_THE_MEDIAN * np.median(gains)].tolist()))
+    largest = np.argsort(-gains, kind="stable")[: gains.size // tuning.TERMS_FOR_EACH_OUTLIER]
+    return tuple(sorted(largest[gains[largest] > tuning.OUTLIER_TIMES_THE_MEDIAN * np.median(gains)].tolist()))
 
 
 def _gains(x: Value) -> np.ndarray | None:

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from .. import tuning
 from ..basics.dtypes import FLOAT32, UINT8
 from ..ir.values import Node, Value
 from ..rewrites import Graph
@@ -19,11 +20,6 @@ WEIGHT_BITS = {"int8": 8, "int4": 4}
 
 #: The ops that a product may become.
 INTEGER_PRODUCTS = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits")
-
-#: Shorter sums, such as those that mix colours, gain nothing.
-_FEWEST_TERMS = 8
-#: With more rows a product is bound by arithmetic, which takes twice as long in blocks.
-_FEW_ROWS = 8
 
 
 def quantize_products(graph: Graph, selection: Selection, limit: int, bits: int) -> None:
@@ -53,7 +49,7 @@ def quantize_products(graph: Graph, selection: Selection, limit: int, bits: int)
     def integer_product(node: Node, x: Value, skipped: tuple[int, ...]) -> Value:
         (_, weights, *bias), shape = operands(node), node.outputs[0].shape
         layer = weights, bool(node.attrs.get("transB")), node.attrs.get("alpha", 1.0)
-        if bits < 8 or is_short(product(x.shape[:-1]), _FEW_ROWS):
+        if bits < 8 or is_short(product(x.shape[:-1]), tuning.FEW_ROWS):
             return blocks.multiply(b, x, block_weights(*layer, skipped), *bias)
         weights, scales = integer_weights(*layer)
         if node not in sharing:
@@ -89,4 +85,4 @@ def _suits(node: Node) -> bool:
     _, weights, *bias = operands(node)
     if weights.rank != 2 or not quantizable(weights) or any(each.shape != node.outputs[0].shape[-1:] for each in bias):
         return False
-    return int(weights.shape[bool(node.attrs.get("transB"))]) >= _FEWEST_TERMS
+    return int(weights.shape[bool(node.attrs.get("transB"))]) >= tuning.FEWEST_QUANTIZED_TERMS

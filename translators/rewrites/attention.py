@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from .. import tuning
 from ..basics.dtypes import FLOAT32
 from ..ir.builder import Builder
 from ..ir.values import Node, Value
@@ -11,8 +12,6 @@ from .matching import MICROSOFT, attribute, made_by, operands
 from .scores import Scores, additive_mask, largest, read_scores, unscaled, with_four_axes
 
 _SWAP_HEADS = [0, 2, 1, 3]  # Between [batch, heads, tokens, depth] and [batch, tokens, heads, depth].
-#: With fewer queries, the guard of a boolean mask costs more than the fusion gains.
-_FEWEST_QUERIES = 16
 
 
 class _Heads(NamedTuple):
@@ -33,7 +32,7 @@ def fuse_attention(graph: Graph) -> None:
     def rule(node: Node) -> Value | None:
         y = node.outputs[0]
         scores = read_scores(graph, operands(node)[0]) if node.op == "MatMul" and y.dtype == FLOAT32 else None
-        if scores is None or (scores.selection and hint(y.shape[-2]) < _FEWEST_QUERIES):
+        if scores is None or (scores.selection and hint(y.shape[-2]) < tuning.FEWEST_MASKED_QUERIES):
             return None
         result = _attention(graph.b, scores, operands(node)[1], y)
         if result is not None and scores.selection:

@@ -27,7 +27,6 @@ class Graph:
     outputs: dict[str, Value]
     #: The origins of the `Gelu` nodes that stand for a formula whose lower tail is accurate in TensorFlow.
     with_tails: set[str] = field(default_factory=set)
-    finished: bool = False  # See `finish_for_cpu`.
     _nodes: list[Node] | None = field(default=None, repr=False)
     _readers: dict[Value, list[Node | None]] = field(default_factory=dict, repr=False)
 

@@ -2,14 +2,12 @@
 
 import numpy as np
 
+from .. import tuning
 from ..basics.dtypes import FLOAT32
 from ..ir.values import Node, Value
 from ..sizes.symbolic import hint, same
 from .graph import Graph
 from .matching import MICROSOFT, made_by, operands
-
-#: Past this, attention without a mask is faster on its own: it then works in tiles, and never stores the scores.
-_MOST_TOKENS_UNMASKED = 384
 
 
 def merge_projections(graph: Graph) -> None:
@@ -24,7 +22,7 @@ def merge_projections(graph: Graph) -> None:
 
 def _merged(graph: Graph, node: Node) -> Value | None:
     b, y, mask = graph.b, node.outputs[0], operands(node)[3:]
-    if not mask and hint(y.shape[1]) > _MOST_TOKENS_UNMASKED:
+    if not mask and hint(y.shape[1]) > tuning.MOST_TOKENS_UNMASKED:
         return None
     parts = [part for x in operands(node)[:3] if x.rank == 3 and (part := _projection(graph, x))]
     if len(parts) < 3 or any(part[0] is not parts[0][0] for part in parts):

@@ -12,7 +12,7 @@ from ..sizes.symbolic import Dim, ceil_div, same, same_shape
 from .graph import Graph
 from .matching import operands
 
-Steps: TypeAlias = tuple[int, ...]
+Strides: TypeAlias = tuple[int, ...]
 
 _EVERY = (1, 1)
 
@@ -57,9 +57,9 @@ def _is_convolution(node: Node) -> bool:
     return node.op == "Conv" and "kernel_shape" in node.attrs and _is_image(node.outputs[0])
 
 
-def _wanted_steps(graph: Graph) -> dict[Value, Steps]:
+def _wanted_steps(graph: Graph) -> dict[Value, Strides]:
     """For each value, the steps between the rows and the columns that are read."""
-    wanted: dict[Value, Steps] = dict.fromkeys(graph.outputs.values(), _EVERY)
+    wanted: dict[Value, Strides] = dict.fromkeys(graph.outputs.values(), _EVERY)
     for node in reversed(graph.nodes):
         inputs, y = operands(node), node.outputs[0]
         steps, passed = wanted.get(y, _EVERY), []
@@ -75,11 +75,11 @@ def _wanted_steps(graph: Graph) -> dict[Value, Steps]:
     return wanted
 
 
-def _thin_shape(x: Value, steps: Steps) -> list[Dim]:
+def _thin_shape(x: Value, steps: Strides) -> list[Dim]:
     return [*x.shape[:2], *map(ceil_div, x.shape[2:], steps)]
 
 
-def _pick(b: Builder, x: Value, steps: Steps) -> Value:
+def _pick(b: Builder, x: Value, steps: Strides) -> Value:
     """A strided slice, as a convolution, which ORT runs in its blocked layout."""
     channels = int(x.shape[1])
     ones = b.const(np.ones([channels, 1, 1, 1], FLOAT32))

@@ -22,13 +22,13 @@ int64_t Element(const TF_Tensor* tensor, int64_t index) {
 
 }  // namespace
 
-Frozen::Frozen(const WeightSpec& spec)
+FrozenWeight::FrozenWeight(const WeightSpec& spec)
     : input_(spec.input),
       value_(Hold(spec.tensor)),
       by_bytes_(spec.by_bytes),
       buffer_(by_bytes_ ? nullptr : BufferOf(value_.get())) {}
 
-bool Frozen::Unchanged(const Inputs& inputs) const {
+bool FrozenWeight::Unchanged(const Inputs& inputs) const {
   const TF_Tensor *now = inputs[input_], *then = value_.get();
   if (now == then) return true;
   const int rank = tf::NumDims(now);

@@ -9,9 +9,9 @@
 namespace tfbridge {
 
 // A variable's value that was compiled in.
-class Frozen {
+class FrozenWeight {
  public:
-  explicit Frozen(const WeightSpec& spec);
+  explicit FrozenWeight(const WeightSpec& spec);
   // A variable may move and keep its value, as it does when TensorFlow first looks rows up in it.
   bool Unchanged(const Inputs& inputs) const;
   int64_t input() const { return input_; }
@@ -37,7 +37,7 @@ struct Route {
 
   int64_t id;
   std::vector<Step> program;
-  std::deque<Frozen> weights;
+  std::deque<FrozenWeight> weights;
   std::vector<std::shared_ptr<const Engine>> engines;  // Null once dropped.
   int64_t trial_bytes;
 

@@ -141,7 +141,7 @@ bool Plan::TakeArguments(PyObject* arguments, Frame& frame) const {
 void Plan::ReuseFrozenWeights(Frame& frame) const {
   for (size_t at = 0; at < runs_.size(); ++at) {
     if (!frame.last_routes[at]) continue;
-    for (const Frozen& weight : frame.last_routes[at]->weights) {
+    for (const FrozenWeight& weight : frame.last_routes[at]->weights) {
       const int64_t slot = runs_[at].inputs[weight.input()];
       const void* const* current = buffer_slots_[slot];
       const void* buffer = current ? __atomic_load_n(current, __ATOMIC_ACQUIRE) : nullptr;

@@ -125,7 +125,8 @@ def test_any_name_stays_text_in_dot():
 def test_names_stay_out_of_paths(tmp_path):
     folder = dump(tmp_path / "dumps", lambda x: tf.tanh(x, name="../../../escaped"), X)
     assert "../../../escaped" in (folder / "0_input.pbtxt").read_text()
-    assert {path.parent for path in tmp_path.rglob("*") if path.is_file()} == {folder, folder.parent}
+    (stages,) = folder.glob("tfbridge_cluster_*.cpu.stages")
+    assert {path.parent for path in tmp_path.rglob("*") if path.is_file()} == {folder, folder.parent, stages}
 
 
 def test_dot_nests_clusters_in_their_loop_and_branch(tmp_path):
@@ -247,3 +248,18 @@ def test_a_disk_that_fills_under_ort_does_not_cost_the_backend(tmp_path, monkeyp
     with bridged(dump_dir=tmp_path):
         run_with_one_warning(dense())
     assert len(list(tmp_path.glob("*/*.cpu.onnx"))) == 2 and not list(tmp_path.glob("*/*.optimized.*"))
+
+
+def test_the_model_is_written_after_each_stage_that_changes_it(tmp_path):
+    with bridged(dump_dir=tmp_path):
+        fn = function(
+            lambda x: tf.reshape(tf.tanh(x * 2 + 1) * x, [tf.shape(x)[0], 1, -1]), tf.TensorSpec([None, None])
+        )
+        for size in (2, 3, 4, 5):
+            fn(np.ones((size, size + 1), np.float32))
+    fixed, changing = sorted(tmp_path.glob("*/*.stages"))  # A third would mean that dumping tied a size down.
+    for folder in (fixed, changing):
+        first, *_, last = texts = [path.read_text() for path in sorted(folder.iterdir())]
+        assert "Tanh" in first and "tfbridge." not in first and "tfbridge." in last
+        assert len(set(texts)) == len(texts)
+    assert "sizes(" in (changing / "00_translate_nodes.onnxtxt").read_text() and "sizes(" not in last

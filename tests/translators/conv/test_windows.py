@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.own_ops import Compiled, under_each_set
+from tfbridge.translators.basics.registry import TRANSLATORS
 from tfbridge.translators.ir.values import Static
-from tfbridge.translators.lookup.registry import TRANSLATORS
 
 DIRECT = {"DirectConv", "DirectConvInputGradient", "DirectConvFilterGradient"}
 

@@ -8,9 +8,9 @@ from hypothesis.extra import numpy as hnp
 
 from support.cases import TARGET, Case, Const, bools, check, checking, complexes, floats, ints
 from tfbridge.translators.basics.dtypes import INT32
+from tfbridge.translators.basics.registry import TRANSLATORS
 from tfbridge.translators.ir.builder import Builder
 from tfbridge.translators.ir.values import Static
-from tfbridge.translators.lookup.registry import TRANSLATORS
 
 R = tf.raw_ops
 NAN, INF = np.nan, np.inf

@@ -124,7 +124,7 @@ def test_many_rows_are_combined_in_parts(name, monkeypatch):
         sizes.extend([hint(rows.size)] * (rows.rank > 1))
         return scatter(b, x, ids, rows, reduction)
 
-    monkeypatch.setattr(segments, "_PART", 64)
+    monkeypatch.setattr("tfbridge.translators.tuning.SEGMENT_PART", 64)
     monkeypatch.setattr(segments, "scatter_rows", measure)
     check(LARGE[name])
     assert 0 < max(sizes) < 128  # Of more than 800.

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from tfbridge.standalone.shielding import shield
+from tfbridge.standalone.shields import shield
 
 
 @pytest.mark.parametrize("name", probes.UNSAFE)

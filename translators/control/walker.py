@@ -14,10 +14,10 @@ from ..basics.dtypes import INT32, INT64
 from ..basics.errors import Unsupported
 from ..graphdef import composite, nodes
 from ..graphdef.nodes import NodeDef
-from ..graphdef.subgraph import Subgraph, output_name
+from ..graphdef.subgraph import Subgraph, output_name, static_positions
 from ..ir.builder import Builder
 from ..ir.values import Value
-from ..lookup.dispatch import static_positions, translate_node, widen
+from ..lookup.dispatch import translate_node, widen
 from ..sizes.symbolic import Dim, never_negative
 from . import branches, integers, loops
 from .list_ops import LIST_OPS, is_list_op
@@ -38,7 +38,7 @@ _MOST_ELEMENTS = 32
 _LARGEST_FACTOR = 1 << 16  # A product with a larger one is likely to be a hash, which means to overflow.
 
 
-def needs_runner(subgraph: Subgraph) -> bool:
+def has_control_flow(subgraph: Subgraph) -> bool:
     return any(composite.kind_of(node) or is_list_op(node) for node in subgraph.graph.node)
 
 
@@ -54,7 +54,7 @@ def is_ordinary(node: NodeDef, operands: Sequence[Item]) -> bool:
     return not any(integers.from_data(size) for x in tensors for size in (*x.shape, *integers.symbols(x)))
 
 
-class Runner:
+class Walker:
     def __init__(self, b: Builder) -> None:
         self._b = b
         self._parts: dict[bytes, Subgraph] = {}

@@ -15,10 +15,12 @@ from ..translators.basics.dtypes import INT32, INT64
 from ..translators.control.size_nodes import compute_sizes
 from ..translators.graphdef import nodes
 from ..translators.graphdef.nodes import NodeDef
-from ..translators.graphdef.subgraph import input_name
+from ..translators.graphdef.subgraph import input_name, static_positions
+from ..translators.ir import model
 from ..translators.ir.elementwise import OPS
 from ..translators.ir.values import Value
-from ..translators.lookup.dispatch import static_positions, translate_node
+from ..translators.lookup.dispatch import translate_node
+from ..translators.pipeline import Recipe, run_stages
 from ..translators.rewrites import Graph
 from ..translators.sizes.symbolic import Dim, Symbolic
 from . import open_operands
@@ -83,28 +85,24 @@ class Follower:
         self._after_steps = set(b.scope.conditions)
         return outputs
 
-    def around(self, rewrites: Iterable[Callable[[Graph], None]]) -> Callable[[Graph], None]:
-        """One rewrite that runs these, and keeps the tensors that have variables as further outputs."""
+    def rewrite(self, graph: Graph) -> None:
+        """Run the pipeline's stages, and keep the tensors that have variables as further outputs."""
+        b = graph.b
+        self._drop_conditions(b, self._after_steps, [*b.guards, *graph.outputs.values()])
+        graph.outputs |= {f"{name}_source": value for name, value in self._computed.items()}
+        old, start = set(b.scope.conditions), len(b.values)
+        for _ in run_stages(graph, Recipe(exported=True)):
+            self._allow_empty(b, old, [], b.values[start:])
+            old, start = set(b.scope.conditions), len(b.values)
+        for node in graph.nodes:
+            if node.op == "Reshape" and not self._maybe_zero.isdisjoint(_open_sizes(node.outputs)):
+                node.attrs = {**node.attrs, "allowzero": 1}
 
-        def rewrite(graph: Graph) -> None:
-            b = graph.b
-            self._drop_conditions(b, self._after_steps, [*b.guards, *graph.outputs.values()])
-            graph.outputs = graph.outputs | {f"{name}_source": value for name, value in self._computed.items()}
-            for each in rewrites:
-                old, start = set(b.scope.conditions), len(b.values)
-                each(graph)
-                self._allow_empty(b, old, [], b.values[start:])
-            for node in graph.nodes:
-                if node.op == "Reshape" and not self._maybe_zero.isdisjoint(_open_sizes(node.outputs)):
-                    node.attrs = {**node.attrs, "allowzero": 1}
-
-        return rewrite
-
-    def compute_sizes(self, graph: Graph) -> None:
+    def write(self, graph: Graph) -> model.Model:
         sources = {name: graph.outputs[f"{name}_source"] for name in self._computed}
         extended = Graph(graph.b, graph.inputs | sources, graph.outputs)
         compute_sizes(extended)
-        graph.outputs = extended.outputs
+        return model.write(graph.inputs, extended.outputs)
 
     def _fold(self, b: Builder, node: NodeDef, operands: list[Value]) -> list[Value] | None:
         """The node's outputs as expressions, if they lead to a shape operand and that ties no variable down."""

@@ -70,7 +70,7 @@ def extract(trace: Trace, settings: Settings, verb: str, target: Target | None =
     if not trace.function.outputs:
         raise NotOffloadable(f"{refusal}: it returns no tensor")
     try:
-        return _Lifting(trace, index).whole()
+        return _Lifting(trace, index).function()
     except Unsupported as error:
         raise NotOffloadable(f"{refusal}: {error}") from None
 
@@ -93,7 +93,7 @@ class _Lifting:
         self._values: dict[int | str, Any] = {at: trace.inputs[at] for at in self._fed}
         self._positions: dict[int | str, int] = {at: position for position, at in enumerate(self._fed)}
 
-    def whole(self) -> PureFunction:
+    def function(self) -> PureFunction:
         index = self._index
         results = sorted((node for node in index.nodes.values() if node.op == "_Retval"), key=_position)
         needed = {index.inputs[node.name][0][0] for node in results}

@@ -17,7 +17,7 @@ from ..sizes.symbolic import Dim, Symbolic, same
 from . import integers
 
 
-class Nest:
+class OpenBody:
     """What is made in a `with` block on this object, which may be entered more than once.
 
     If it `hoists`, what does not depend on its parameters stays outside, and so runs once.

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from .joining import reads
+from .variant_trees import reads
 
 #: ORT moves these out of the way before it looks for a pattern, or looks through them.
 _TRANSPARENT = frozenset(["Cast", "Identity", "Reshape", "Transpose"])

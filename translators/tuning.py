@@ -1,0 +1,79 @@
+"""The thresholds by which the compiler chooses between forms, for their speed or size.
+
+Each says what it rests on. "Estimate" means that no measurement is on record, so measure before you lean on it.
+Bounds on which an answer's accuracy depends are no matter of tuning: they stand beside the argument that needs them.
+"""
+
+# Compile time
+
+#: Results are computed at compile time up to this many elements, or the size of their largest operand. Estimate.
+FOLD_LIMIT = 4096
+
+# Threads. The unit of work is one multiplication of a matrix product. `python -m benchmarks.never_slower` guards these.
+
+#: With less work a cluster gets no worker threads. They would wake too late, while TensorFlow's still spin. Estimate.
+WORK_FOR_THREADS = 10_000_000
+#: A pass over one element in memory. Estimate.
+WORK_PER_ELEMENT = 16
+#: A smaller step is not worth splitting. Estimate.
+SMALLEST_SHARED_WORK = 250_000
+#: From here on, ORT gives a part of a product to a second thread. It is ORT's rule.
+WORK_THAT_ORT_SPLITS = 1 << 17
+#: Waking a thread, in each turn of a loop. Estimate.
+WORK_OF_WAKING = 1_000_000
+
+# Loops. All are estimates; `python -m benchmarks.loops` shows their effect.
+
+#: How many of the first turns may get a translation of their own, ahead of the loop.
+MOST_PEELED_TURNS = 2
+#: The turns that a loop is taken to have, where nothing tells.
+USUAL_TURNS = 16
+#: A stack of more parts is not kept apart through elementwise ops, since each part repeats them.
+MOST_STACK_PARTS = 8
+#: A list that each turn both writes and reads anywhere is carried as a tensor, and so copied in each turn. That is
+#: allowed if it has at most this many elements, or this many numbers.
+SHORT_LIST, SMALL_LIST = 4, 1 << 14
+#: How many turns back a read may reach and still be served by what those turns wrote.
+LONGEST_LAG = 8
+#: How many turns there may be for each element of a list whose writes are all recorded.
+MOST_OVERWRITES = 8
+
+# Single ops
+
+#: An integer exponent that is not a constant is unrolled over this many bits.
+#: A larger one overflows for any base but 0, 1 and -1.
+EXPONENT_BITS = 7
+#: A window that is spelled out costs a few nodes for each tap, so larger ones are not. Estimate.
+MOST_TAPS = 128
+#: With fewer input channels, a filter gradient's product for each tap is too thin to be fast. Estimate.
+FEW_GRADIENT_CHANNELS = 8
+#: Up to this width, a depthwise filter gradient is one product for each channel, which ORT ran about three times as
+#: fast as a product and a sum for each tap. Its waste grows with the width; where the two meet is an estimate.
+NARROW_IMAGE = 128
+#: Up to this length, a Fourier transform is faster as one matrix product than as two. Estimate.
+DIRECT_FFT_LENGTH = 128
+#: The most elements in one of its tables: 8 MB of float32.
+LARGEST_FFT_TABLE = 1 << 21
+#: Segments are combined in parts of about this many elements, since ORT needs a copy and an int64 index of each. This
+#: bounds them to 12 MB in float32.
+SEGMENT_PART, MOST_SEGMENT_PARTS = 1 << 20, 256
+#: An image with more channels than RGBA is a feature map, and is resized channels first, as convolutions have it.
+PICTURE_CHANNELS = 4
+
+# Attention. On a Xeon with AVX-512 and ORT 1.32, fusion took 5% off a layer with a boolean mask and 128 tokens.
+
+#: With fewer queries, the guard of a boolean mask costs more than the fusion gains. Estimate.
+FEWEST_MASKED_QUERIES = 16
+#: Past this, attention without a mask is faster apart from its projections: it then works in tiles. Estimate.
+MOST_TOKENS_UNMASKED = 384
+
+# Lower precision. All are estimates; `python -m benchmarks.perplexity` shows their effect on accuracy.
+
+#: Shorter sums, such as those that mix colours, gain nothing from integers.
+FEWEST_QUANTIZED_TERMS = 8
+#: With more rows a product is bound by arithmetic, which takes twice as long with weights in blocks.
+FEW_ROWS = 8
+#: A channel whose gain is this many times the median stays in float32.
+OUTLIER_TIMES_THE_MEDIAN = 3
+#: With more outliers than one in this many terms, reading their weights would show in the time.
+TERMS_FOR_EACH_OUTLIER = 48
