@@ -9,6 +9,38 @@ Bounds on which an answer's accuracy depends are no matter of tuning: they stand
 #: Results are computed at compile time up to this many elements, or the size of their largest operand. Estimate.
 FOLD_LIMIT = 4096
 
+# Clusters
+
+#: Of the clusters that are estimated to gain nothing, a graph keeps this many even under `always` and `strict`. Each
+#: took 3 ms to compile on an EPYC.
+MOST_SMALL_CLUSTERS = 64
+#: A search for a cycle that visits more nodes gives up, which costs one merge and keeps the pass linear. Estimate.
+LONGEST_CYCLE_SEARCH = 500
+#: How often the nodes that share a list are moved to a later layer, to keep them together. Estimate.
+MOST_LIST_LIFTS = 6
+#: A larger constant is an input of its cluster, so that no weight is copied into the cluster's attributes. Estimate.
+EMBEDDED_BYTES = 16384
+#: With more terms, TensorFlow's sparse product is several times faster than ours. Where they meet is an estimate.
+MOST_SPARSE_TERMS = 1 << 18
+#: A member that follows more nodes waits for one that follows them all, or the edges would grow quadratically.
+MOST_WAITS = 16
+#: From this size on, a product gains more from a lower precision than its loop does from leaving TensorFlow. Estimate.
+LARGE_MATRIX = 512 * 512
+
+# A cluster's gain and the cost of its boundary, in microseconds. `python -m benchmarks.never_slower` guards them.
+
+#: The kernel's own work and ORT's, with the caches cold as they are in a call.
+CALL_COST = 45.0
+#: For each of a cluster's. TensorFlow no longer updates an assigned value in place.
+INPUT_COST, OUTPUT_COST, ASSIGNMENT_COST = 0.3, 3.0, 12.0
+#: A convolution has the latter to pay in TensorFlow, and with oneDNN so has a product.
+PRODUCT_GAIN, SETUP_GAIN = 2.0, 20.0
+ELEMENT_GAIN, CONVOLVED_ELEMENT_GAIN = 1e-4, 1e-3
+#: With this many nodes, only a race can tell.
+MANY_NODES = 50
+#: Stands for a size that is not known yet.
+USUAL_SIZE = 64
+
 # Threads. The unit of work is one multiplication of a matrix product. `python -m benchmarks.never_slower` guards these.
 
 #: With less work a cluster gets no worker threads. They would wake too late, while TensorFlow's still spin. Estimate.

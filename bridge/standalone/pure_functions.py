@@ -10,10 +10,9 @@ import tensorflow as tf
 from ..frontend.graphs import capture
 from ..frontend.graphs.tracing import Parameter, Trace
 from ..passes import PASSES, Context
-from ..passes.analysis.graph import ASSIGNMENTS, Index, bare
+from ..passes.analysis.graph import ASSIGNMENTS, CONTROL_FLOW, Index, bare
 from ..passes.analysis.variables import Variables
 from ..passes.clusters.mark import mark
-from ..passes.control.constructs import CONTROL_FLOW
 from ..records import DeclinedNode
 from ..settings import Settings
 from ..translators import Subgraph, Target, Unsupported

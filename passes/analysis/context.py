@@ -21,6 +21,7 @@ class Options:
     cancellable: bool = False  # TensorFlow may cancel a run, which a kernel cannot notice.
     lowers_precision: bool = False  # The setting `precision` is not exact.
     whole_loops: bool = True  # Otherwise only recurrent layers become one node.
+    keeps_stages: bool = True  # The graph after each pass is kept, so the next must not edit it.
     settings_id: int = 0  # Handed on to the kernels.
 
 
@@ -50,7 +51,6 @@ class Loop:
     """A loop or a branch that has become one node."""
 
     nodes: dict[str, NodeDef]  # As they were.
-    makers: list[str]  # Those of them that make its lists, which other loops may share.
     added: list[str]  # The nodes that took their place.
     computing: dict[str, str] = field(default_factory=dict)  # What it counts as, name to op.
     repeats: bool = True  # False for a branch with no loop in it.
@@ -73,6 +73,7 @@ class Context:
     aliases: dict[str, list[Port]] = field(default_factory=dict)  # For a new node's outputs, old ones of their shapes.
 
     _index: Index | None = None
+    _copy: GraphDef | None = None  # The latest that was made here, which nobody else holds.
 
     def index(self, graph: GraphDef) -> Index:
         """Indexing is much of a pass's time, so the latest is kept for the next pass."""
@@ -80,10 +81,15 @@ class Context:
             self._index = Index(graph, self.preserved)
         return self._index
 
+    def adopt(self, index: Index) -> None:
+        self._index = index
+
     def index_of_copy(self, graph: GraphDef) -> Index:
         """For a pass that changes attributes alone, and returns the index's `graph`."""
-        self._index = self.index(graph).of_copy()
-        return self._index
+        if graph is not self._copy or self.options.keeps_stages:
+            self._index = self.index(graph).of_copy()
+            self._copy = self._index.graph
+        return self.index(graph)
 
     def originals(self, node: NodeDef) -> dict[str, str]:
         """The nodes of the user's graph that a computing node stands for, name to op."""

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from copy import copy as shallow_copy
 from functools import cached_property
 
-import networkx as nx
-
+from ... import effects
+from ...translators import tuning
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
+from .digraph import Digraph
 
 MARK = "_tfbridge_mark"  # On nodes that may join a cluster. True if the node can be computed at compile time.
 CLUSTER = "_tfbridge_cluster"
@@ -17,15 +18,14 @@ XLA_REASON = "is compiled by XLA; set jit_compile=False"
 
 SHARE_BUFFER = "DisableCopyOnRead"  # Lets the reads of a variable share its buffer again. See read_tables.py.
 
+CONTROL_FLOW = frozenset(["Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch", "_SwitchN"])
+
 ASSIGNMENTS = frozenset(["AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"])
 _NOT_COMPUTING = ASSIGNMENTS | {
     *("_Arg", "_DeviceArg", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Retval", "_DeviceRetval"),
     *("Const", "HostConst", "Identity", "IdentityN", "NoOp"),
     *("ReadVariableOp", SHARE_BUFFER, "VarHandleOp", "Variable", "VariableV2", "Assign", "AssignAdd", "AssignSub"),
 }
-
-#: A larger constant is an input of its cluster, so that no weight is copied into the cluster's attributes.
-_EMBEDDED_BYTES = 16384
 
 
 def computes(node: NodeDef) -> bool:
@@ -38,6 +38,8 @@ def compiled_by_xla(node: NodeDef) -> bool:
 
 def ops_within(node: NodeDef) -> set[str]:
     """The node's op, and those that Grappler fused into it."""
+    if not node.op.startswith("_"):
+        return {node.op}
     parts = (op.decode() for key in ("fused_ops", "op_names") if key in node.attr for op in node.attr[key].list.s)
     return {node.op, node.op.removeprefix("_Fused"), *parts}
 
@@ -49,8 +51,12 @@ def plain_op(node: NodeDef) -> str:
 
 def bare(node: NodeDef, inputs: Iterable[str]) -> NodeDef:
     """The node with other inputs, less its device and the private attributes that speak of the graph around it."""
-    attrs = {key: item for key, item in node.attr.items() if key[0] != "_" or key == "_kernel"}
-    return NodeDef(name=node.name, op=node.op, input=inputs, attr=attrs)
+    result = NodeDef(name=node.name, op=node.op, input=inputs)
+    attrs, copies = node.attr, result.attr
+    for key in attrs:
+        if key[0] != "_" or key == "_kernel":
+            copies[key].CopyFrom(attrs[key])
+    return result
 
 
 def is_function(graph: GraphDef) -> bool:
@@ -80,8 +86,13 @@ class Index:
     def __init__(self, graph: GraphDef, preserved: frozenset[str]) -> None:
         self.graph = graph
         self.nodes: dict[str, NodeDef] = {node.name: node for node in graph.node}
-        self.inputs: dict[str, list[Port]] = {name: nodes.data_inputs(node) for name, node in self.nodes.items()}
-        self.controls: dict[str, list[str]] = {name: nodes.control_inputs(node) for name, node in self.nodes.items()}
+        self.ops: dict[str, str] = {name: node.op for name, node in self.nodes.items()}
+        self.inputs: dict[str, list[Port]] = {}
+        self.controls: dict[str, list[str]] = {}
+        for name, node in self.nodes.items():
+            texts = node.input[:]
+            self.inputs[name] = [nodes.port(text) for text in texts if text[0] != "^"]
+            self.controls[name] = [text[1:] for text in texts[len(self.inputs[name]) :]]
         #: A Session may feed any preserved node. A function has arguments instead.
         self.feedable = frozenset() if is_function(graph) else preserved
         #: Constants that are copied into each cluster that reads them.
@@ -90,7 +101,7 @@ class Index:
             for name, node in self.nodes.items()
             if node.op == "Const"
             and name not in self.feedable
-            and (self.controls[name] or node.ByteSize() <= _EMBEDDED_BYTES)
+            and (self.controls[name] or node.ByteSize() <= tuning.EMBEDDED_BYTES)
         }
 
     def of_copy(self) -> "Index":
@@ -119,28 +130,25 @@ class Index:
         return users
 
     @cached_property
-    def dependencies(self) -> nx.DiGraph:
+    def dependencies(self) -> Digraph:
         """Data and control edges, less the back edges of loops. Readers of an embedded constant take over its edges."""
-        graph = nx.DiGraph()
-        graph.add_nodes_from(self.nodes)
+        edges = []
         for name in self.nodes:
             pending, seen = self.sources(name), set()
             while pending:
                 source = pending.pop()
-                if source in seen:
-                    continue
-                seen.add(source)
                 if source in self.embedded:
-                    pending += self.controls[source]
-                elif plain_op(self.nodes[source]) != "NextIteration":
-                    graph.add_edge(source, name)
-        return graph
+                    pending += () if source in seen else self.controls[source]
+                    seen.add(source)
+                elif not self.ops[source].endswith("NextIteration"):
+                    edges.append((source, name))
+        return Digraph(self.nodes, edges)
 
     @cached_property
     def order(self) -> list[str]:
         """Topological, and the same in every process however TensorFlow ordered the nodes."""
         constants = sorted(self.embedded)
-        rest = [name for name in nx.lexicographical_topological_sort(self.dependencies) if name not in self.embedded]
+        rest = [name for name in self.dependencies.order(by_name=True) if name not in self.embedded]
         return constants + rest
 
     def checks_awaited(self, name: str) -> list[str]:
@@ -155,7 +163,7 @@ class Index:
     def _checks_before(self) -> dict[str, frozenset[str]]:
         """For each node but the embedded constants, the nearest checks that it follows, or is. Empty with no checks."""
         before: dict[str, frozenset[str]] = {}
-        if any(map(nodes.is_check, self.nodes.values())):
+        if any(nodes.is_check(self.nodes[name]) for name, op in self.ops.items() if not effects.is_pure(op)):
             for name in self.order[len(self.embedded) :]:
                 earlier = [before[source] for source in self.dependencies.pred[name]]
                 is_check = nodes.is_check(self.nodes[name])

@@ -12,6 +12,8 @@ _MAY_BLOCK = re.compile(
     r"Collective(?!.*(AssignGroup|Initialize))|Queue(Enq|Deq)|Barrier|[sS]tage|MutexLock|Recv$|Send$"
 )
 
+_MAY_BE_DEAD = re.compile(r"Enter|Merge|Switch|Recv|ControlTrigger")
+
 
 class Condition(NamedTuple):
     """Something that must hold for a tensor to be live: a branch taken, or a frame entered."""
@@ -65,7 +67,11 @@ class Regions:
 
     def _follow_control_flow(self) -> None:
         index = self._index
+        straight = not any(map(_MAY_BE_DEAD.search, set(index.ops.values())))
         for name in index.order[len(index.embedded) :]:
+            if straight:
+                self.frames[name], self._live[name] = (), frozenset()
+                continue
             node, sources = index.nodes[name], list(index.dependencies.pred[name])
             op = plain_op(node)
             frame = max((self.frames[source] for source in sources), key=len, default=())
@@ -118,7 +124,8 @@ class Regions:
     def _find_waits(self) -> dict[str, int]:
         """For each node, its ancestors that may block, as bits. A node that waited for more could deadlock."""
         index = self._index
-        blocking = [name for name, node in index.nodes.items() if _MAY_BLOCK.search(node.op)]
+        ops = set(filter(_MAY_BLOCK.search, set(index.ops.values())))
+        blocking = [name for name, op in index.ops.items() if op in ops]
         waits = {name: 1 << bit for bit, name in enumerate(blocking)}
         if len(blocking) < 2:
             return {}

@@ -1,8 +1,8 @@
 """How a graph uses its resource variables."""
 
-import re
 from functools import cached_property
 
+from ... import effects
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import Port
 from .graph import ASSIGNMENTS, SHARE_BUFFER, Index
@@ -12,16 +12,9 @@ _CARRIERS = frozenset(["Identity", "Enter", "Switch", "_SwitchN"])
 _DENSE_READS = frozenset(["ReadVariableOp", "VariableShape", "VarIsInitializedOp", SHARE_BUFFER])
 _LOOKUPS = frozenset(["GatherV2", "Shape", "ShapeN", "Size", "Rank"])
 
-#: Ops that count as stateful, but change no variable.
-_HARMLESS = re.compile(
-    r"_Arg|VarHandleOp|Variable(V2|Shape)|ReadVariableOp|DisableCopyOnRead|ResourceGather(Nd)?|Random.*|Assert"
-    r"|CheckNumerics.*|IteratorGetNext.*"
-)
-
 
 def may_write(op: str) -> bool:
-    definition = nodes.op_def(op)
-    return definition is None or (definition.is_stateful and not _HARMLESS.fullmatch(op))
+    return op != nodes.LOOP and effects.may_write_variable(op)
 
 
 class Variables:
@@ -30,7 +23,7 @@ class Variables:
         self._origins: dict[str, Port] = {}
         self._read_only: dict[str, bool] = {}
         for name in index.order:
-            if index.nodes[name].op in _CARRIERS and name not in index.feedable:
+            if index.ops[name] in _CARRIERS and name not in index.feedable:
                 self._origins[name] = self.origin(index.inputs[name][0])
 
     def origin(self, port: Port) -> Port:
@@ -75,7 +68,7 @@ class Variables:
     @cached_property
     def after_writes(self) -> set[str]:
         """The nodes that may write to a variable, and all that follow one."""
-        found = {name for name, node in self._index.nodes.items() if may_write(node.op)}
+        found = {name for name, op in self._index.ops.items() if may_write(op)}
         pending = list(found)
         while pending:
             fresh = set(self._index.users[pending.pop()]) - found
@@ -96,7 +89,7 @@ class Variables:
         return assigned
 
     def _op(self, name: str) -> str:
-        return self._index.nodes[name].op
+        return self._index.ops[name]
 
     def _users(self, name: str) -> set[str]:
         """The nodes that read a node's output, directly or through others that pass it on."""

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Hashable, Mapping
 
-import networkx as nx
-
-#: A search that visits more nodes gives up, which costs one merge and keeps the whole pass linear.
-_SEARCH_LIMIT = 500
+from ...translators import tuning
+from ...translators.basics.disjoint_sets import DisjointSets
+from ..analysis.digraph import Digraph
 
 
 class Contraction:
     """Keeps a topological order, so that each search for a cycle stays between the edge's two ends."""
 
-    def __init__(self, graph: nx.DiGraph) -> None:
+    def __init__(self, graph: Digraph) -> None:
         self._graph = graph
-        self._groups = nx.utils.UnionFind()
-        order = list(nx.topological_sort(graph))
+        self._groups = DisjointSets()
+        order = graph.order()
         # Sources first and sinks last: there, no search meets them.
         order.sort(key=lambda node: bool(graph.pred[node]) + (bool(graph.pred[node]) and not graph.succ[node]))
         self._rank = {node: position for position, node in enumerate(order)}
@@ -40,9 +39,9 @@ class Contraction:
         slots = sorted(rank[node] for node in (*earlier, source, target, *later))
         moved = [*sorted(earlier, key=rank.__getitem__), kept, gone, *sorted(later, key=rank.__getitem__)]
         rank.update(zip(moved, slots))
-        graph.add_edges_from([(node, kept) for node in graph.pred[gone] if node != kept])
-        graph.add_edges_from([(kept, node) for node in graph.succ[gone] if node != kept])
-        graph.remove_node(gone)
+        graph.add_edges([(node, kept) for node in graph.pred[gone] if node != kept])
+        graph.add_edges([(kept, node) for node in graph.succ[gone] if node != kept])
+        graph.remove(gone)
         return True
 
     @staticmethod
@@ -52,7 +51,7 @@ class Contraction:
         found = set(pending)
         while pending:
             neighbours = edges[pending.pop()]
-            if end in neighbours or len(found) > _SEARCH_LIMIT:
+            if end in neighbours or len(found) > tuning.LONGEST_CYCLE_SEARCH:
                 return None
             fresh = [node for node in neighbours if node not in found and inside(node)]
             found.update(fresh)

@@ -7,34 +7,30 @@ a function whose others win, and in a Session or a dataset it would cost a call 
 import math
 import re
 
+from ...translators import tuning
 from ...translators.graphdef.nodes import Port
 from ..analysis.context import Context
 from ..analysis.graph import ASSIGNMENTS, Index
-
-_CALL = 45.0  # The kernel's own work and ONNX Runtime's, with the caches cold as they are in a call.
-_PER_INPUT, _PER_OUTPUT, _PER_ASSIGNMENT = 0.3, 3.0, 12.0  # TensorFlow no longer updates those values in place.
-_PER_PRODUCT, _PER_SETUP = 2.0, 20.0  # A convolution has the latter to pay, and with oneDNN so has a product.
-_PER_ELEMENT, _PER_CONVOLVED_ELEMENT = 1e-4, 1e-3
-_MANY_NODES = 50  # With this many, only a race can tell.
-_USUAL_SIZE = 64  # Stands for one that is not known yet.
 
 _WEIGHTY = re.compile(r"Conv|MatMul|Einsum")
 
 
 def gain(members: list[str], index: Index, context: Context) -> float:
     """What the backend might save. Infinite for a product of unknown size: then only a race can tell."""
-    if len(members) >= _MANY_NODES:
+    if len(members) >= tuning.MANY_NODES:
         return math.inf
     total = 0.0
     for name in members:
         op = index.nodes[name].op
-        unknown = math.inf if _WEIGHTY.search(op) else _USUAL_SIZE
+        unknown = math.inf if _WEIGHTY.search(op) else tuning.USUAL_SIZE
         size = max(_elements(context, port, unknown) for port in [(name, 0), *index.inputs[name][op == "GatherV2" :]])
         if name in context.loops:
             if context.loops[name].repeats:  # Each turn of a loop costs TensorFlow as much as a call.
                 return math.inf
             ops = context.loops[name].computing
-            total += sum(_work(op, _elements(context, (each, 0), _USUAL_SIZE), context) for each, op in ops.items())
+            total += sum(
+                _work(op, _elements(context, (each, 0), tuning.USUAL_SIZE), context) for each, op in ops.items()
+            )
         else:
             total += _work(op, size, context)
     return total
@@ -45,14 +41,19 @@ def boundary(members: list[str], index: Index) -> float:
     inputs = {p for name in members for p in index.inputs[name] if p[0] not in inside and p[0] not in index.embedded}
     outputs = sum(not inside.issuperset(index.readers[name]) for name in members)
     assignments = sum(index.nodes[name].op in ASSIGNMENTS for name in members)
-    return _CALL + _PER_INPUT * len(inputs) + _PER_OUTPUT * outputs + _PER_ASSIGNMENT * assignments
+    return (
+        tuning.CALL_COST
+        + tuning.INPUT_COST * len(inputs)
+        + tuning.OUTPUT_COST * outputs
+        + tuning.ASSIGNMENT_COST * assignments
+    )
 
 
 def _work(op: str, size: float, context: Context) -> float:
     if "Conv" in op:
-        return _PER_SETUP + size * _PER_CONVOLVED_ELEMENT
-    setup = _PER_SETUP if context.options.onednn else _PER_PRODUCT
-    return size * _PER_ELEMENT + (setup if _WEIGHTY.search(op) else 0.0)
+        return tuning.SETUP_GAIN + size * tuning.CONVOLVED_ELEMENT_GAIN
+    setup = tuning.SETUP_GAIN if context.options.onednn else tuning.PRODUCT_GAIN
+    return size * tuning.ELEMENT_GAIN + (setup if _WEIGHTY.search(op) else 0.0)
 
 
 def _elements(context: Context, port: Port, unknown: float) -> float:

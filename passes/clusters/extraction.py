@@ -4,15 +4,12 @@ An assignment is not part of that function. Its value becomes an output, TensorF
 the kernel, and a later read in the cluster takes the value that the variable will then have.
 """
 
-from ...translators import Subgraph
+from ...translators import Subgraph, tuning
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import NodeDef, Port
 from ...translators.graphdef.subgraph import input_name
 from ..analysis.graph import ASSIGNMENTS, Index, bare
 from ..analysis.variables import Variables
-
-#: A member that follows more commits waits for one node that follows them all, or the edges would grow quadratically.
-_MOST_COMMITS = 16
 
 
 class Extraction:
@@ -60,7 +57,7 @@ class Extraction:
 
     def _joined(self, groups: list[frozenset[str]]) -> frozenset[str]:
         commits = groups[0] if len(groups) == 1 else frozenset().union(*groups)
-        if len(commits) <= _MOST_COMMITS:
+        if len(commits) <= tuning.MOST_WAITS:
             return commits
         barrier = f"{self.name}/committed_{len(self.barriers)}"
         self.barriers[barrier] = commits

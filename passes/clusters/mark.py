@@ -1,36 +1,48 @@
 """Decides which nodes may join a cluster, by trying their translators."""
 
+import math
 from typing import Any
 
 import tensorflow as tf
+import xxhash
 
-from ...translators import Invalid, Unsupported
+from ... import effects
+from ...translators import TRANSLATORS, Invalid, Unsupported
 from ...translators.basics.dtypes import from_tensorflow
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
 from ...translators.graphdef.subgraph import SHAPE_OPS, static_positions
 from ...translators.lookup import probe
 from ..analysis.context import Context
-from ..analysis.graph import ASSIGNMENTS, MARK, XLA_REASON, Index, compiled_by_xla, computes, ops_within, plain_op
+from ..analysis.graph import (
+    ASSIGNMENTS,
+    CONTROL_FLOW,
+    MARK,
+    XLA_REASON,
+    Index,
+    compiled_by_xla,
+    computes,
+    ops_within,
+    plain_op,
+)
 from ..analysis.variables import Variables
 
-_CONTROL_FLOW = frozenset(["Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch", "_SwitchN"])
 _INDEX_TYPES = frozenset(dtype.as_datatype_enum for dtype in (tf.int32, tf.int64, tf.bool))
 _SIZE_TYPES = _INDEX_TYPES | {tf.float32.as_datatype_enum, tf.float64.as_datatype_enum}
+
+#: Nodes of one kind get one verdict, in this graph and in later ones.
+_verdicts: dict[tuple[Any, ...], str | None] = {}
+_MOST_VERDICTS = 20_000
 
 
 def mark(graph: GraphDef, context: Context) -> GraphDef:
     """Mark the nodes that the backend can take, and record a reason for each other computing node."""
     index = context.index_of_copy(graph)
-    judge = _Judge(index, context)
+    judge = Judge(index, context)
     marked = set()
     for name in index.order:
         node = index.nodes[name]
-        try:
-            reason = judge.objection(node)
-        except Exception as error:
-            reason = judge.failure(node, error)
-        if reason is None:
+        if (reason := judge.objection(node)) is None:
             marked.add(name)
         elif computes(node):
             context.reasons[name] = reason
@@ -40,15 +52,22 @@ def mark(graph: GraphDef, context: Context) -> GraphDef:
     return index.graph
 
 
-class _Judge:
+class Judge:
+    """Says why a node cannot join a cluster."""
+
     def __init__(self, index: Index, context: Context) -> None:
         self._index, self._context, self._options = index, context, context.options
         self._variables = Variables(index)
         self._on_lists = {name for group in context.list_groups for name in group}
         self._operands: dict[Port, probe.Operand] = {}
-        self._verdicts: dict[tuple[Any, ...], str | None] = {}
 
     def objection(self, node: NodeDef) -> str | None:
+        try:
+            return self._objection(node)
+        except Exception as error:
+            return self._failure(node, error)
+
+    def _objection(self, node: NodeDef) -> str | None:
         index = self._index
         if node.name in self._context.loops:  # It has been judged already, with sizes that fit each other.
             return None
@@ -60,7 +79,7 @@ class _Judge:
             return f"is placed on {node.device or 'no device'}, not on a CPU of this process"
         if not self._options.disabled_ops.isdisjoint(ops_within(node)):
             return "is disabled by the disabled_ops setting"
-        if plain_op(node) in _CONTROL_FLOW:
+        if plain_op(node) in CONTROL_FLOW:
             return self._context.control_flow.get(node.name, "is control flow")
         if node.op in ASSIGNMENTS:
             return _type_objection(node)
@@ -70,21 +89,26 @@ class _Judge:
             return None if node.name not in self._context.preserved else "must run"
         if node.op == "ReadVariableOp":
             return _type_objection(node) if self._variables.follows_assignment(node.name) else "reads a variable"
-        if any(self._is_reference(source) for source, _ in index.inputs[node.name]) and not computes(node):
-            return "shares the buffer of a reference variable"
-        definition = nodes.op_def(node.op)
-        if node.op in nodes.CHECKS:
+        if not computes(node):
+            if any(self._is_reference(source) for source, _ in index.inputs[node.name]):
+                return "shares the buffer of a reference variable"
+            if node.op not in TRANSLATORS:
+                return "no translator for this op"
+        if effects.is_check(node.op):
             if reason := self._check_objection(node):
                 return reason
-        elif definition is not None and definition.is_stateful and node.op != "DeepCopy":
+        elif not effects.is_pure(node.op) and nodes.op_def(node.op) is not None:
             return "has state or side effects"
         operands = [self._operand(port) for port in index.inputs[node.name]]
-        key = _kind(node, operands)
-        if key not in self._verdicts:
-            self._verdicts[key] = self._try(node, operands)
-        return self._verdicts[key]
+        key = self._options.target, *_kind(node, operands)
+        try:
+            return _verdicts[key]
+        except KeyError:
+            if len(_verdicts) >= _MOST_VERDICTS:
+                _verdicts.clear()
+        return _verdicts.setdefault(key, self._try(node, operands))
 
-    def failure(self, node: NodeDef, error: Exception) -> str:
+    def _failure(self, node: NodeDef, error: Exception) -> str:
         """Record a bug, which costs this node alone its place. Returns the node's reason."""
         if self._options.strict:
             raise error
@@ -144,15 +168,13 @@ class _Judge:
             return f"TensorFlow rejects it: {error}"
         except Unsupported as error:
             return str(error)
-        except Exception as error:
-            return self.failure(node, error)
         return None
 
     def _folds(self, node: NodeDef, operands: list[probe.Operand]) -> bool:
         try:
             return probe.folds(node, operands, self._options.target)
         except Exception as error:  # Its result is then handed to the cluster that needs it.
-            self.failure(node, error)
+            self._failure(node, error)
             return False
 
     def _operand(self, port: Port) -> probe.Operand:
@@ -161,20 +183,25 @@ class _Judge:
             if port[0] in self._index.embedded:
                 node = self._index.nodes[port[0]]
                 shape = tuple(dim.size for dim in node.attr["value"].tensor.tensor_shape.dim)
-                if _type_objection(node) is None and tf.TensorShape(shape).num_elements() <= 1 << 20:
+                if _type_objection(node) is None and math.prod(size or 0 for size in shape) <= 1 << 20:
                     elements = nodes.constant_value(node).tobytes()
             self._operands[port] = probe.Operand(shape, elements)
         return self._operands[port]
 
     def _is_reference(self, name: str) -> bool:
-        definition = nodes.op_def(self._index.nodes[name].op)
+        definition = nodes.op_def(self._index.ops[name])
         return definition is not None and any(output.is_ref for output in definition.output_arg)
 
 
 def _kind(node: NodeDef, operands: list[probe.Operand]) -> tuple[Any, ...]:
-    """Nodes of one kind get one verdict, so a translator is tried once for all of them."""
-    attrs = (item.SerializeToString() for key, item in sorted(node.attr.items()) if key[0] != "_")
-    return (node.op, *operands, *attrs) if node.op != "Const" else (node.op,)
+    """All that a translator's verdict on the node depends on, with no constant's elements in it."""
+    attrs, digest = node.attr, xxhash.xxh3_128()
+    for key in sorted(attrs):
+        if key[0] != "_":
+            digest.update(b"%s=%s;" % (key.encode(), attrs[key].SerializeToString()))
+    for operand in operands:
+        digest.update(b"?" if operand.elements is None else b"%d:%s" % (len(operand.elements), operand.elements))
+    return node.op, TRANSLATORS.get(node.op), digest.digest(), *(operand.shape for operand in operands)
 
 
 def _type_objection(node: NodeDef) -> str | None:

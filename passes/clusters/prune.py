@@ -1,5 +1,6 @@
 """Gives back to TensorFlow what a cluster is better without, and clusters that cannot pay."""
 
+from ...translators import tuning
 from ...translators.graphdef.nodes import GraphDef
 from ..analysis.context import Context
 from ..analysis.graph import ASSIGNMENTS, CLUSTER, Index, computes
@@ -9,10 +10,18 @@ from . import cost
 def prune(graph: GraphDef, context: Context) -> GraphDef:
     """Trim each cluster's edges, then drop it if it is too small, with a reason for each node."""
     index = context.index_of_copy(graph)
-    direct = context.options.direct and not context.reasons and not any(n.op in ASSIGNMENTS for n in graph.node)
-    for members in index.clusters():
+    direct = context.options.direct and not context.reasons and ASSIGNMENTS.isdisjoint(index.ops.values())
+    clusters, unpaid = index.clusters(), 0
+    may_drop = not direct if context.options.prune_by_cost else len(clusters) > tuning.MOST_SMALL_CLUSTERS
+    for members in clusters:
         kept = _trimmed(members, index)
-        reason = _objection(kept, index, context, direct)
+        reason = _objection(kept, index, context)
+        if not reason and may_drop and _cannot_pay(kept, index, context):
+            unpaid += 1
+            if context.options.prune_by_cost:
+                reason = "its cluster would gain too little to pay for a call to the backend"
+            elif unpaid > tuning.MOST_SMALL_CLUSTERS:
+                reason = f"its cluster would gain little, and the graph has {tuning.MOST_SMALL_CLUSTERS} such already"
         for name in members if reason else set(members).difference(kept):
             del index.nodes[name].attr[CLUSTER]
             if reason and computes(index.nodes[name]):
@@ -33,7 +42,7 @@ def _trimmed(members: list[str], index: Index) -> list[str]:
     return [name for name in members if name in inside]
 
 
-def _objection(members: list[str], index: Index, context: Context, direct: bool) -> str | None:
+def _objection(members: list[str], index: Index, context: Context) -> str | None:
     options, inside = context.options, set(members)
     computing = [name for name in members if computes(index.nodes[name])]
     if sum(len(context.originals(index.nodes[name])) for name in computing) < options.min_cluster_size:
@@ -47,6 +56,9 @@ def _objection(members: list[str], index: Index, context: Context, direct: bool)
         return "nothing reads its cluster's results"
     if computing and all(name in context.lost for each in computing for name in context.originals(index.nodes[each])):
         return context.lost[next(iter(context.originals(index.nodes[computing[0]])))]
-    if options.prune_by_cost and not direct and cost.gain(computing, index, context) < cost.boundary(members, index):
-        return "its cluster would gain too little to pay for a call to the backend"
     return None
+
+
+def _cannot_pay(members: list[str], index: Index, context: Context) -> bool:
+    computing = [name for name in members if computes(index.nodes[name])]
+    return cost.gain(computing, index, context) < cost.boundary(members, index)

@@ -6,24 +6,21 @@ from ...translators.control.list_ops import VARIANT
 from ...translators.graphdef import composite, nodes
 from ...translators.graphdef.nodes import GraphDef
 from ..analysis.context import Context
-from ..analysis.graph import plain_op
+from ..analysis.graph import CONTROL_FLOW, plain_op
 from ..clusters.cluster import cluster
 from ..clusters.mark import mark
 from ..clusters.prune import prune
 from . import list_groups
-from .constructs import CONTROL_FLOW
-from .folding import Folding
-from .recurrent_layers import fold_recurrent_layers
+from .folding import Folding, has_constructs
 from .variable_reads import shapes_from_values
 
 
 def fold_loops(graph: GraphDef, context: Context) -> GraphDef:
     """Replace the loops and branches that translate. `context.loops` keeps what they were."""
-    graph = fold_recurrent_layers(graph, context)
-    if not context.options.whole_loops or all(plain_op(node) != "Merge" for node in graph.node):
+    if not has_constructs(context.index(graph)):
         return graph
     try:
-        return _fold_others(graph, context)
+        return _fold(graph, context)
     except Exception as error:
         if context.options.strict:
             raise
@@ -31,11 +28,9 @@ def fold_loops(graph: GraphDef, context: Context) -> GraphDef:
         return graph
 
 
-def _fold_others(graph: GraphDef, context: Context) -> GraphDef:
+def _fold(graph: GraphDef, context: Context) -> GraphDef:
     """One that turns out to fail is refused and the graph folded again, since those within it may yet succeed."""
-    marking = _scratch(context)
-    mark(graph, marking)
-    folding = Folding(marking.reasons)
+    folding = Folding()
     while True:
         trial = _scratch(context)
         folded = folding.fold(graph, trial)
@@ -47,6 +42,7 @@ def _fold_others(graph: GraphDef, context: Context) -> GraphDef:
     present = {node.name for node in folded.node}
     context.loops = {name: loop for name, loop in trial.loops.items() if name in present}
     context.aliases, context.list_groups = trial.aliases, trial.list_groups
+    context.adopt(trial.index(folded))
     for node in folded.node:
         if plain_op(node) in CONTROL_FLOW:
             context.control_flow[node.name] = folding.reasons.get(node.name) or _outer_reason(folding)

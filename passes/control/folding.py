@@ -5,40 +5,40 @@ Every node by which the rest of the graph knows one keeps its name, as an Identi
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 
-import networkx as nx
 import tensorflow as tf
 
-from ...translators import Subgraph, Unsupported
+from ... import effects
+from ...translators import Subgraph, Unsupported, tuning
 from ...translators.control.counters import Counters
 from ...translators.control.list_ops import is_list_op
 from ...translators.graphdef import composite, nodes
 from ...translators.graphdef.nodes import LOOP, GraphDef, NodeDef, Port
 from ...translators.graphdef.subgraph import input_name
 from ..analysis.context import Context, Loop
-from ..analysis.graph import Index, bare, compiled_by_xla, computes, ops_within, plain_op
+from ..analysis.graph import Index, bare, compiled_by_xla, computes, ops_within
 from ..analysis.regions import Regions
 from ..analysis.variables import Variables
+from ..clusters.mark import Judge
 from . import constructs
-from .constructs import Construct, Reading
-from .frames import expect
+from .constructs import Construct
+from .reading import Reading, expect
+from .recurrent_layers import Recurrence
 from .variable_reads import READS, RESOURCE, Reads, by_value
 
-_INTEGERS = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
 _LONGEST_SHAPE = 8
 _PRODUCT, _CONVOLUTION = re.compile("MatMul|Einsum"), re.compile("Conv(?!ert)")
-_LARGE_MATRIX = 512 * 512
 
 _SUFFIXES = {composite.WHILE: "/tfbridge_loop", composite.CASE: "/tfbridge_branch"}
 
 
 class Folding:
-    """`objections` say why single nodes cannot be offloaded. A construct that is refused stays so in later folds."""
+    """A construct that is refused stays so in later folds."""
 
-    def __init__(self, objections: Mapping[str, str]) -> None:
-        self._objections = objections
+    def __init__(self) -> None:
         self._folded: dict[str, Construct] = {}  # By the name of the node.
         self._refused: set[str] = set()
         #: For the control flow of each construct that stays, why it does.
@@ -55,14 +55,14 @@ class Folding:
 
     def _fold_innermost(self, graph: GraphDef, context: Context) -> GraphDef:
         index = context.index(graph)
-        if all(plain_op(node) != "Merge" for node in graph.node):
+        if not has_constructs(index):
             return graph
-        folder, folds = _Folder(index, context, self._objections), []
+        folder, folds = _Folder(index, context), []
         for construct in constructs.find(index, Regions(index)):
             if construct.name in self._refused or not construct.is_innermost(index):
                 continue
             try:
-                folds.append((construct, *folder.fold(construct)))
+                folds.append(folder.fold(construct))
             except Unsupported as error:
                 self._refuse(construct, str(error))
         if not folds:
@@ -71,9 +71,9 @@ class Folding:
         kept = [node for node in graph.node if node.name not in gone]
         added = [node for _, _, new in folds for node in new]
         result = GraphDef(node=[*kept, *added], versions=graph.versions, library=graph.library)
-        tangled = [construct for construct, _, _ in folds if construct.kind == composite.CASE]
-        if tangled and not nx.is_directed_acyclic_graph(context.index(result).dependencies):
-            for construct in tangled:
+        if not context.index(result).dependencies.is_acyclic():
+            constructs_ = [construct for construct, _, _ in folds]
+            for construct in [each for each in constructs_ if each.kind == composite.CASE] or constructs_:
                 self._refuse(construct, "its results feed its own branches")
             return self._fold_innermost(graph, context)
         for construct, name, new in folds:
@@ -87,16 +87,20 @@ class Folding:
         self.reasons.update(dict.fromkeys(construct.skeleton, f"its {kind} stays, since {reason}"))
 
 
+def has_constructs(index: Index) -> bool:
+    return not {"Merge", "RefMerge"}.isdisjoint(index.ops.values())
+
+
 def _remember(index: Index, construct: Construct, name: str, added: list[NodeDef], context: Context) -> None:
     inner = [context.loops[member] for member in construct.members if member in context.loops]
     originals = _originals(index, construct, context)
     computing = {each: node.op for each, node in originals.items() if computes(node)}
     repeats = construct.kind == composite.WHILE or any(loop.repeats for loop in inner)
-    context.loops[name] = Loop(originals, [], [node.name for node in added], computing, repeats)
+    context.loops[name] = Loop(originals, [node.name for node in added], computing, repeats)
 
 
 def _unneeded(index: Index, folded: list[Construct]) -> set[str]:
-    """A branch may share nodes with one that stays, such as its gradient."""
+    """A branch may share nodes with one that stays, such as its gradient. So may a layer its lists."""
     ends = {name for construct in folded for name in construct.ends}
     gone = {name for construct in folded for name in construct.members} - ends
     pending = [name for name in gone if any(user not in gone and user not in ends for user in index.users[name])]
@@ -117,19 +121,31 @@ def _originals(index: Index, construct: Construct, context: Context) -> dict[str
 
 
 class _Folder:
-    def __init__(self, index: Index, context: Context, objections: Mapping[str, str]) -> None:
-        self._index, self._context, self._objections = index, context, objections
+    def __init__(self, index: Index, context: Context) -> None:
+        self._index, self._context, self._judge = index, context, Judge(index, context)
         self._variables = Variables(index)
         self._reads = Reads(index, self._variables)
 
-    def fold(self, construct: Construct) -> tuple[str, list[NodeDef]]:
-        """The name of the new node, and all the nodes to have instead of the construct."""
-        index, context = self._index, self._context
+    def fold(self, construct: Construct) -> tuple[Construct, str, list[NodeDef]]:
+        """What is replaced, the name of the new node, and all the nodes to have instead."""
+        options = self._context.options
         self._require_movable(construct)
-        reading = Reading(construct, index, self._type_of)
+        reading = Reading(construct, self._index, self._type_of)
+        if construct.kind == composite.WHILE:
+            with suppress(Unsupported):  # It may still run as a general loop, which has its own reasons.
+                layer = Recurrence(reading, self._index)
+                self._require_movable(layer.reading.construct)
+                return self._fold(layer.reading, layer)
+        expect(options.target.runs_bodies, f"backend {options.target.name} is given no loops or branches")
+        expect(options.whole_loops, "only recurrent layers run whole")
+        self._require_translated(construct)
+        return self._fold(reading, None)
+
+    def _fold(self, reading: Reading, layer: Recurrence | None) -> tuple[Construct, str, list[NodeDef]]:
+        index, context, construct = self._index, self._context, reading.construct
         expect(reading.results, "it gives nothing")
         original = _Original(_originals(index, construct, context), reading).subgraph(construct)
-        parts, types = reading.parts(), reading.types()
+        parts, types = [] if layer else reading.parts(), reading.types()
         self._require_safe(construct, reading, parts)
         inside = set(construct.members)
         waits = dict.fromkeys(s for name in construct.members for s in index.controls[name] if s not in inside)
@@ -140,12 +156,15 @@ class _Folder:
         entering = [port for name in construct.members for port in index.inputs[name] if port[0] not in inside]
         reads = self._reads.ahead_of(node, reading.variables, [*waits, *(name for name, _ in entering)])
         sources = [reads[port].name if port in reads else nodes.port_name(*port) for port in ports]
-        counts = self._read_at_compile_time(construct, reading, parts)
+        counts = layer.counts if layer else self._read_at_compile_time(construct, reading, parts)
         node.input.extend([*sources, *(sources[at] for at in counts), *(f"^{source}" for source in waits)])
         for key, items in {"Tin": types, "Tcounts": [types[at] for at in counts], "Tout": reading.output_types}.items():
             node.attr[key].list.SetInParent()
             node.attr[key].list.type.extend(items)
-        composite.describe_parts(node, construct.kind, parts, original)
+        if layer:
+            composite.describe(node, layer.layout, layer.step, original)
+        else:
+            composite.describe_parts(node, construct.kind, parts, original)
         if any(nodes.is_check(index.nodes[name]) for name in construct.members):
             node.attr["checks"].b = True
 
@@ -156,8 +175,10 @@ class _Folder:
                 for handle in reads:
                     if self._origin(index.inputs[name][0]) == self._origin(handle):
                         context.aliases[reads[handle].name] = context.aliases.get(name, [(name, 0)])
+        if layer:
+            layer.check(node, context)
         shares = [self._reads.sharing(read) for handle, read in reads.items() if handle in reading.tables]
-        return node.name, [*shares, *reads.values(), node, *self._stand_ins(node, construct, reading)]
+        return construct, node.name, [*shares, *reads.values(), node, *self._stand_ins(node, construct, reading)]
 
     def _origin(self, port: Port) -> Port:
         """The handle that a port carries, through loops too."""
@@ -180,7 +201,6 @@ class _Folder:
     def _require_movable(self, construct: Construct) -> None:
         index, context = self._index, self._context
         options, members = context.options, [index.nodes[name] for name in construct.members]
-        expect(options.target.runs_bodies, f"backend {options.target.name} is given no loops or branches")
         devices = {node.device for node in members}
         expect(len(devices) == 1 and context.is_local(devices.pop()), "it is not on one CPU of this process")
         for node in members:
@@ -192,20 +212,25 @@ class _Folder:
             if name in construct.skeleton or node.op in (*READS, "Identity", "NoOp", LOOP):
                 continue
             expect(node.op != "ResourceGather", f"{described} looks rows up in a variable that the graph writes")
-            definition = nodes.op_def(node.op)
-            if options.lowers_precision and self._gains_from_lower_precision(node):
+            expect(nodes.op_def(node.op) is not None, f"{described} calls a function")
+            expect(effects.is_pure(node.op) or effects.is_check(node.op), f"{described} has state or side effects")
+
+    def _require_translated(self, construct: Construct) -> None:
+        for node in (self._index.nodes[name] for name in construct.members if name not in construct.skeleton):
+            if not computes(node) or node.op in (*READS, LOOP) or is_list_op(node):
+                continue
+            described = f"{node.name} ({node.op})"
+            if self._context.options.lowers_precision and self._gains_from_lower_precision(node):
                 raise Unsupported(f"{described} gets a lower precision only in a cluster of the body's own")
-            expect(definition is not None, f"{described} calls a function")
-            pure = not definition.is_stateful or node.op in ("DeepCopy", *nodes.CHECKS)
-            expect(pure, f"{described} has state or side effects")
-            expect(is_list_op(node) or name not in self._objections, f"{described}: {self._objections.get(name)}")
+            if reason := self._judge.objection(node):
+                raise Unsupported(f"{described}: {reason}")
 
     def _gains_from_lower_precision(self, node: NodeDef) -> bool:
         """A small product gains less from that than its loop does from leaving TensorFlow."""
         if _CONVOLUTION.search(node.op):
             return True
         shapes = map(self._context.shape, self._index.inputs[node.name]) if _PRODUCT.search(node.op) else ()
-        return any(shape is None or math.prod(size or 1 for size in shape) >= _LARGE_MATRIX for shape in shapes)
+        return any(shape is None or math.prod(size or 1 for size in shape) >= tuning.LARGE_MATRIX for shape in shapes)
 
     def _require_safe(self, construct: Construct, reading: Reading, parts: list[Subgraph]) -> None:
         index = self._index
@@ -215,7 +240,7 @@ class _Folder:
             tested = any(index.nodes[reader].op == "VarIsInitializedOp" for reader in index.readers[origin])
             certain = index.nodes[origin].op == "_Arg" or construct.kind == composite.WHILE
             expect(certain and not tested, "it reads a variable that may not be initialized")
-        if construct.kind == composite.WHILE and self._context.options.cancellable:
+        if parts and construct.kind == composite.WHILE and self._context.options.cancellable:
             bounded = Counters(parts[0], parts[1], self._constant_in(reading)).limits
             expect(bounded, "it may never end, and the backend could not be cancelled; give it maximum_iterations")
 
@@ -236,12 +261,12 @@ class _Folder:
         return [
             at
             for at, shape in shapes.items()
-            if input_name(at) in wanted and types[at] in _INTEGERS and shape is not None and len(shape) < 2
+            if input_name(at) in wanted and types[at] in nodes.INTEGERS and shape is not None and len(shape) < 2
             if all(size is None or size <= _LONGEST_SHAPE for size in shape)
         ]
 
     def _stand_ins(self, node: NodeDef, construct: Construct, reading: Reading) -> list[NodeDef]:
-        index, added = self._index, []
+        index, inside, added = self._index, set(construct.members), []
         for name in construct.ends:
             if name in reading.results:
                 added.append(
@@ -250,12 +275,12 @@ class _Folder:
             elif name in reading.handed_on:
                 inputs = [nodes.port_name(*reading.handed_on[name]), f"^{node.name}"]
                 added.append(NodeDef(name=name, op="Identity", input=inputs))
-            elif index.users[name] or name in self._context.preserved:
+            elif not inside.issuperset(index.users[name]) or name in self._context.preserved:
                 added.append(NodeDef(name=name, op="NoOp", input=[f"^{node.name}"]))
         for each in added:
             each.device = node.device
             if each.op == "Identity":
-                each.attr["T"].CopyFrom(index.nodes[each.name].attr["T"])
+                each.attr["T"].type = nodes.output_types(index.nodes[each.name])[0]
         return added
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-import networkx as nx
-
 from ...translators import Builder, Invalid, Unsupported
+from ...translators.basics.disjoint_sets import DisjointSets
 from ...translators.basics.dtypes import PARTS, from_tensorflow
 from ...translators.control.list_ops import VARIANT, is_list_op
 from ...translators.control.walker import Walker
@@ -17,18 +16,17 @@ from ..analysis.graph import CLUSTER, Index, compiled_by_xla
 
 def find(index: Index, context: Context) -> list[list[str]]:
     """Each loop or branch that has become a node, with all the nodes that lists join it to, in order."""
-    graph = nx.Graph()
-    graph.add_nodes_from(name for name, node in index.nodes.items() if composite.kind_of(node))
-    pending = list(graph)
+    pending = [name for name, node in index.nodes.items() if composite.kind_of(node)]
+    found, sets = set(pending), DisjointSets()
     for name in pending:
         gives = _positions(index, name)
         readers = [r for r in index.readers[name] if any((name, at) in index.inputs[r] for at in gives)]
         for other in [*readers, *(source for source, at in index.inputs[name] if at in _positions(index, source))]:
-            if other not in graph and (other in context.loops or _is_list_node(index, other)):
+            if other not in found and (other in context.loops or _is_list_node(index, other)):
                 pending.append(other)
-            graph.add_edge(name, other)
-    rank = {name: position for position, name in enumerate(index.order)}
-    return [sorted(group, key=rank.__getitem__) for group in nx.connected_components(graph)]
+            found.add(other)
+            sets.union(name, other)
+    return sets.partition(name for name in index.order if name in found)
 
 
 def _positions(index: Index, name: str) -> list[int]:

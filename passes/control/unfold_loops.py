@@ -7,7 +7,7 @@ from ..analysis.graph import CLUSTER
 
 def unfold_loops(graph: GraphDef, context: Context) -> GraphDef:
     """Put back each loop whose node is in no cluster, and give its nodes that node's reason."""
-    left = [node.name for node in graph.node if node.op == LOOP and CLUSTER not in node.attr]
+    left = [node.name for node in graph.node if node.op == LOOP and CLUSTER not in node.attr] if context.loops else []
     if not left:
         return graph
     result = {node.name: node for node in graph.node}

@@ -4,19 +4,18 @@ In `with tf.control_dependencies([check]): model(x)` every read follows the chec
 check and the model could not share a cluster.
 """
 
-from ...translators.graphdef import nodes
+from ... import effects
 from ...translators.graphdef.nodes import GraphDef, NodeDef
 from ..analysis.context import Context
 from ..analysis.graph import SHARE_BUFFER, Index, edited
 
 _READING = frozenset(["ReadVariableOp", SHARE_BUFFER])
-_HARMLESS = _READING | nodes.CHECKS | {"_Arg", "VarHandleOp", "VariableShape", "ResourceGather"}
 
 
 def hoist_reads(graph: GraphDef, context: Context) -> GraphDef:
-    if not any(node.op in nodes.CHECKS for node in graph.node):
-        return graph
     index = context.index(graph)
+    if not any(map(effects.is_check, set(index.ops.values()))):
+        return graph
     checks = _behind_checks_alone(index)
     owed: dict[str, list[str]] = {}  # What each read no longer waits for.
     changes: dict[str, list[NodeDef]] = {}
@@ -39,11 +38,10 @@ def _behind_checks_alone(index: Index) -> set[str]:
     ordered: set[str] = set()
     for name in index.order:
         op, sources = index.nodes[name].op, index.dependencies.pred[name]
-        definition = nodes.op_def(op)
-        acts = definition is None or (definition.is_stateful and op not in _HARMLESS) or "Switch" in op
+        acts = not (effects.may_repeat(op) or op == "VarHandleOp") or "Switch" in op
         if acts or not ordered.isdisjoint(sources):
             ordered.add(name)
-        elif op not in _READING and (op in nodes.CHECKS or not checked.isdisjoint(sources)):
+        elif op not in _READING and (effects.is_check(op) or not checked.isdisjoint(sources)):
             checked.add(name)
     return checked
 

@@ -11,7 +11,10 @@ import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, clusters, compare, declined, function
 from support.cases import floats, ints
 from tfbridge import passes
+from tfbridge.passes.analysis.digraph import Digraph
 from tfbridge.passes.clusters.contraction import Contraction
+from tfbridge.translators import tuning
+from tfbridge.translators.lookup import probe
 
 
 def after(control, x):
@@ -63,7 +66,7 @@ def test_random_graphs_keep_their_answers(program, min_cluster_size):
         return [f(floats(3, seed=seed), floats(3, seed=seed + 1)) for seed in range(3)], variable
 
     def no_cycle(graph, context):
-        assert nx.is_directed_acyclic_graph(context.index(graph).dependencies)
+        assert nx.is_directed_acyclic_graph(nx.DiGraph(context.index(graph).dependencies.edges()))
         return graph
 
     expected = run()
@@ -79,7 +82,7 @@ def test_random_graphs_keep_their_answers(program, min_cluster_size):
 @given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), max_size=30), st.randoms(use_true_random=False))
 def test_contraction_refuses_exactly_the_merges_that_make_a_cycle(pairs, random):
     graph = nx.DiGraph((min(pair), max(pair)) for pair in pairs if pair[0] != pair[1])
-    contraction = Contraction(graph.copy())
+    contraction = Contraction(Digraph(graph, graph.edges))
     for a, b in random.sample(list(graph.edges), len(graph.edges)):
         group = {node: contraction.group(node) for node in graph}
         merged = {node: group[a] if each == group[b] else each for node, each in group.items()}
@@ -218,3 +221,22 @@ def test_the_cost_estimate_keeps_only_what_may_win():
             tfbridge.reset_stats()
             tfbridge.warm_up(function(program, tf.TensorSpec(x.shape if known else [None] * x.ndim)), x)
             assert tfbridge.stats().clusters == kept
+
+
+def test_only_so_many_clusters_that_gain_nothing_are_compiled(monkeypatch):
+    def chopped(x):
+        for _ in range(6):
+            x = tf.math.bessel_i0e(tf.sin(x) + x)
+        return tf.tile(x[None], [4096, 64]) ** 3
+
+    monkeypatch.setattr(tuning, "MOST_SMALL_CLUSTERS", 2)
+    assert compare(chopped, floats(8), share=0).clusters == 3
+    assert sum("has 2 such already" in reason for *_, reason in declined()) == 8
+
+
+def test_a_kind_of_node_is_tried_once_for_all_graphs(monkeypatch):
+    tried, check = [], probe.check
+    monkeypatch.setattr(probe, "check", lambda node, *facts: tried.append(node.op) or check(node, *facts))
+    for size in (1237, 1237, 1238):
+        compare(lambda x: tf.sin(tf.sin(x) + x), floats(size))
+    assert tried.count("Sin") == 2

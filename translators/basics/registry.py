@@ -13,7 +13,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Declared: TypeAlias = Annotated[np.dtype, "Declared"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Translator:
     function: Callable[..., Any]
     attributes: frozenset[str] | None  # None if it takes them all, as `**attributes`.

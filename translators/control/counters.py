@@ -3,13 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import tensorflow as tf
-
 from ..graphdef import nodes
 from ..graphdef.nodes import Port
 from ..graphdef.subgraph import Subgraph
 
-_INTEGERS = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
 _SIGNS = {"Add": (1, 1), "AddV2": (1, 1), "Sub": (1, -1)}
 #: For each comparison, which operand is the smaller while the loop runs, and whether the two may be equal.
 _COMPARISONS = {"Less": (0, False), "LessEqual": (0, True), "Greater": (1, False), "GreaterEqual": (1, True)}
@@ -45,7 +42,7 @@ class Counters:
 
     def _step(self, position: int) -> int | None:
         node = self._source(self._body.outputs[position].name)
-        if node.op not in _SIGNS or node.attr["T"].type not in _INTEGERS:
+        if node.op not in _SIGNS or node.attr["T"].type not in nodes.INTEGERS:
             return None
         operands = [self._source(name) for name, _ in nodes.data_inputs(node)]
         for own, other in ((0, 1), (1, 0)):
@@ -91,7 +88,7 @@ class Counters:
         if node.op in ("Identity", "LogicalAnd"):
             understood = [self._read(operand) for operand in operands]  # A limit counts even beside other terms.
             return all(understood)
-        if node.op not in _COMPARISONS or node.attr["T"].type not in _INTEGERS:
+        if node.op not in _COMPARISONS or node.attr["T"].type not in nodes.INTEGERS:
             return False
         smaller, inclusive = _COMPARISONS[node.op]
         low, high = operands[smaller], operands[1 - smaller]

@@ -7,9 +7,8 @@ apart, the whole step is one chain of elementwise ops. Each element goes through
 from itertools import accumulate
 from typing import NamedTuple
 
-from networkx.utils import UnionFind
-
 from .. import tuning
+from ..basics.disjoint_sets import DisjointSets
 from ..ir.elementwise import OPS
 from ..ir.values import Node, Value
 from ..rewrites import Graph
@@ -65,7 +64,7 @@ def _resized(x: Value, axis: int, size: int) -> list[Dim]:
 def _worthwhile_cuts(graph: Graph) -> dict[Value, _Cut]:
     """The stacks, and the elementwise results of them, that are joined to one that is taken apart."""
     cuts: dict[Value, _Cut] = {}
-    families, taken_apart = UnionFind(), []
+    families, taken_apart = DisjointSets(), []
     for node in graph.nodes:
         inputs, result = operands(node), node.outputs[0]
         stacked = [x for x in inputs if x in cuts]

@@ -9,8 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from networkx.utils import UnionFind
-
+from ..basics.disjoint_sets import DisjointSets
 from ..ir.values import Node
 from ..rewrites import Graph
 from ..rewrites.matching import operands
@@ -30,7 +29,7 @@ class Group(NamedTuple):
 
 def group_links(graph: Graph, links: dict[Node, Link]) -> list[Group]:
     """Each group comes after those that it reads."""
-    stages, sets = _stages(graph, links), UnionFind()
+    stages, sets = _stages(graph, links), DisjointSets()
     for node, link in links.items():
         stage, size = stages[node], product(link.grid)
         related: list[Any] = [each for each in link.feeders if each and stages[each.node] == stage]

@@ -3,11 +3,12 @@
 import copy
 import math
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
+from ... import effects
 from ..basics.dtypes import UINT8, from_tensorflow
 from ..basics.errors import Unsupported
 
@@ -21,10 +22,8 @@ Port: TypeAlias = tuple[str, int]
 #: The op of a node that stands for a whole loop. See composite.py.
 LOOP = "_TfbridgeLoop"
 
-#: Ops that must run although nothing may read their results, since they raise on bad values.
-CHECKS = frozenset(["Assert", "CheckNumerics", "CheckNumericsV2"])
-
 TEXT = tf.string.as_datatype_enum
+INTEGERS = frozenset([tf.int32.as_datatype_enum, tf.int64.as_datatype_enum])
 
 
 def port(text: str) -> Port:
@@ -44,30 +43,35 @@ def control_inputs(node: NodeDef) -> list[str]:
     return [text[1:] for text in node.input if text[0] == "^"]
 
 
+class Parameter(NamedTuple):
+    """An op's input or output argument, which is quicker to read here than in a protocol buffer."""
+
+    name: str
+    type: int
+    type_attr: str
+    number_attr: str
+    type_list_attr: str
+
+
 def op_def(op: str) -> Any:
-    """The op's `OpDef`, or None for a function call, or an op whose library has not been loaded yet."""
-    try:
-        return _registered(op)
-    except (tf.errors.NotFoundError, RuntimeError):  # Which one depends on the version.
-        return None
+    """As `effects.op_def`, and for `LOOP` too."""
+    return _loop_def() if op == LOOP else effects.op_def(op)
 
 
 @cache
-def _empty_graph() -> tf.Graph:
-    return tf.Graph()
+def _loop_def() -> Any:
+    types = [{"name": name, "type": "list(type)"} for name in ("Tin", "Tcounts", "Tout")]
+    return type(op_def("NoOp"))(
+        name=LOOP,
+        input_arg=[{"name": "operands", "type_list_attr": "Tin"}, {"name": "counts", "type_list_attr": "Tcounts"}],
+        output_arg=[{"name": "results", "type_list_attr": "Tout"}],
+        attr=[*types, {"name": "layout", "type": "string"}, {"name": "step", "type": "tensor"}],
+    )
 
 
 @cache
-def _registered(op: str) -> Any:
-    if op == LOOP:
-        types = [{"name": name, "type": "list(type)"} for name in ("Tin", "Tcounts", "Tout")]
-        return type(op_def("NoOp"))(
-            name=LOOP,
-            input_arg=[{"name": "operands", "type_list_attr": "Tin"}, {"name": "counts", "type_list_attr": "Tcounts"}],
-            output_arg=[{"name": "results", "type_list_attr": "Tout"}],
-            attr=[*types, {"name": "layout", "type": "string"}, {"name": "step", "type": "tensor"}],
-        )
-    return _empty_graph().op_def_for_type(op)
+def parameters(op: str, side: str = "input_arg") -> list[Parameter]:
+    return [Parameter(*(getattr(each, key) for key in Parameter._fields)) for each in getattr(op_def(op), side)]
 
 
 @cache
@@ -76,14 +80,15 @@ def _defaults(op: str) -> dict[str, AttrValue]:
 
 
 def attribute(node: NodeDef, name: str) -> AttrValue:
-    return node.attr[name] if name in node.attr else _defaults(node.op)[name]
+    attrs = node.attr
+    return attrs[name] if name in attrs else _defaults(node.op)[name]
 
 
 def is_default(node: NodeDef, name: str) -> bool:
     return name not in node.attr or node.attr[name] == _defaults(node.op).get(name)
 
 
-def argument_types(node: NodeDef, argument: Any) -> list[int]:
+def argument_types(node: NodeDef, argument: Parameter) -> list[int]:
     """The `DataType` numbers of the tensors that make up one of the op's input or output arguments."""
     if argument.type_list_attr:
         return list(attribute(node, argument.type_list_attr).list.type)
@@ -92,11 +97,23 @@ def argument_types(node: NodeDef, argument: Any) -> list[int]:
 
 
 def input_types(node: NodeDef) -> list[int]:
-    return [dtype for argument in op_def(node.op).input_arg for dtype in argument_types(node, argument)]
+    return _types(node, parameters(node.op))
 
 
 def output_types(node: NodeDef) -> list[int]:
-    return [dtype for argument in op_def(node.op).output_arg for dtype in argument_types(node, argument)]
+    return _types(node, parameters(node.op, "output_arg"))
+
+
+def _types(node: NodeDef, arguments: list[Parameter]) -> list[int]:
+    types, key, dtype = [], "", 0
+    for argument in arguments:
+        if argument.number_attr or not argument.type_attr:
+            types += argument_types(node, argument)
+            continue
+        if argument.type_attr != key:
+            key, dtype = argument.type_attr, attribute(node, argument.type_attr).type
+        types.append(dtype)
+    return types
 
 
 def decode(value: AttrValue) -> Any:
@@ -143,5 +160,5 @@ def _elements(tensor: Any) -> np.ndarray:
 
 
 def is_check(node: NodeDef) -> bool:
-    """Whether it is one of `CHECKS`, or a loop or branch with one in it. Such a node runs even if nothing reads it."""
-    return node.op in CHECKS or (node.op == LOOP and "checks" in node.attr)
+    """Whether it is a check, or a loop or branch with one in it. Such a node runs even if nothing reads it."""
+    return "checks" in node.attr if node.op == LOOP else effects.is_check(node.op)

@@ -3,16 +3,12 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-import tensorflow as tf
-
 from ..basics.registry import TRANSLATORS
 from . import nodes
 from .nodes import GraphDef, NodeDef, Port
 
 #: Ops whose result follows from their input's shape alone.
 SHAPE_OPS = frozenset(["Shape", "ShapeN", "Size", "Rank"])
-
-_INTEGERS = frozenset([tf.int32.as_datatype_enum, tf.int64.as_datatype_enum])
 
 
 def input_name(index: int) -> str:
@@ -28,7 +24,9 @@ def static_positions(node: NodeDef) -> list[int]:
     translator = TRANSLATORS.get(node.op)
     if translator is None or not translator.static:
         return []
-    arguments = nodes.op_def(node.op).input_arg
+    arguments = nodes.parameters(node.op)
+    if not any(argument.number_attr or argument.type_list_attr for argument in arguments):
+        return sorted(at for at in translator.static if at < len(arguments))
     owners = [index for index, argument in enumerate(arguments) for _ in nodes.argument_types(node, argument)]
     return [position for position, owner in enumerate(owners) if owner in translator.static]
 
@@ -82,7 +80,7 @@ class Subgraph:
     @cached_property
     def sizes_at_compile_time(self) -> frozenset[str]:
         """Those of them that lead there by way of integers alone, and so are likely to be sizes and not data."""
-        return self._leading_to_static(lambda node: set(nodes.input_types(node)) <= _INTEGERS)
+        return self._leading_to_static(lambda node: set(nodes.input_types(node)) <= nodes.INTEGERS)
 
     def _leading_to_static(self, passes: Callable[[NodeDef], bool]) -> frozenset[str]:
         needed: set[str] = set()

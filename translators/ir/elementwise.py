@@ -22,6 +22,8 @@ def broadcast(*shapes: Sequence[Dim]) -> Shape:
     """The shape that `shapes` broadcast to. Raises `Invalid` if they do not."""
 
     def merge(left: Dim, right: Dim) -> Dim:
+        if left is right:
+            return left
         if same(left, 1) or same(right, 1):
             return right if same(left, 1) else left
         if left == right:
@@ -30,6 +32,9 @@ def broadcast(*shapes: Sequence[Dim]) -> Shape:
             return right if left == 1 else left
         raise Invalid(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
 
+    ranked = [shape for shape in shapes if len(shape)]
+    if len(ranked) < 2:
+        return tuple(ranked[0] if ranked else ())
     rank = max(map(len, shapes))
     return tuple(reduce(merge, sizes) for sizes in zip(*((1,) * (rank - len(s)) + tuple(s) for s in shapes)))
 

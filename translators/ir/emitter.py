@@ -51,15 +51,15 @@ class Emitter:
 
     def value(self, dtype: np.dtype, shape: Sequence[Dim], **fields: Any) -> Value:
         """A new value. Whether each size is 0 is settled here, for all calls."""
-        sizes = tuple(
-            int(s) if not isinstance(s, Symbolic) else s if not self.scope.can_decide(s) or s != 0 else 0 for s in shape
-        )
+        sizes = tuple([size if type(size) is int else self._settled(size) for size in shape])
         self._values.append(Value(self, np.dtype(dtype), sizes, **fields))
         return self._values[-1]
 
     def const(self, elements: Any, dtype: np.dtype | None = None) -> Value:
         """A known tensor. Its integers may be symbolic; without `dtype`, those are int64."""
         array = np.asarray(elements)
+        if array.dtype != object and (dtype is None or dtype == array.dtype):
+            return self.value(array.dtype, array.shape, known=array)
         if array.dtype == object and not self.takes_guessed and any(map(self.scope.is_guessed, array.flat)):
             raise Unsupported("needs a size that depends on the data")
         if array.dtype == object and any(isinstance(item, scaled.Scaled) for item in array.flat):
@@ -145,6 +145,11 @@ class Emitter:
         for value in self._values:
             value.known = value.producer = value.source = None
         self._values.clear()
+
+    def _settled(self, size: Dim) -> Dim:
+        if not isinstance(size, Symbolic):
+            return int(size)
+        return size if not self.scope.can_decide(size) or size != 0 else 0
 
     def _elementwise(self, op: str, *operands: Operand, **attrs: Any) -> Value:
         typed = operands[1:] if op == "Where" else operands

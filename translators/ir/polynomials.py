@@ -52,7 +52,9 @@ def cancels(part: np.ndarray, total: np.ndarray) -> bool:
     """Whether `part` of a sum of constants is so much larger than the `total` that its rounding would show."""
     with np.errstate(all="ignore"):
         sizes = np.abs(total)
-        return bool(sizes.size) and not (np.abs(part) <= _MOST_CANCELLATION * (sizes + np.median(sizes))).all()
+        if (np.abs(part) <= _MOST_CANCELLATION * sizes).all():  # As usual, and a median is slow.
+            return False
+        return not (np.abs(part) <= _MOST_CANCELLATION * (sizes + np.median(sizes))).all()
 
 
 def expand(value: Value, leaf: Callable[[Value], Polynomial | None], depth: int) -> Polynomial | None:

@@ -89,7 +89,10 @@ class Value:
     @property
     def empty(self) -> bool:
         """A symbolic size in a value's shape is never 0, so this holds for every call or for none."""
-        return any(isinstance(size, int) and size == 0 for size in self.shape)
+        for size in self.shape:  # noqa: SIM110 (three times faster than `any`)
+            if type(size) is int and not size:
+                return True
+        return False
 
     @property
     def constant(self) -> np.ndarray | None:

@@ -6,6 +6,7 @@ type, where they become another type, and at the cluster's edge, but not between
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,8 @@ def translate_node(b: Builder, node: NodeDef, inputs: Sequence[Value]) -> list[V
 
 def _require_room(inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
     """TensorFlow fails at once on a result that it cannot allocate. ORT would first fill the tables that lead to it."""
+    if all(type(size := value.size) is int and size * value.dtype.itemsize <= _MEMORY for value in outputs):
+        return
     given = [value.size for value in inputs]
     if any(hint(size) > _MEMORY for size in given):  # These sizes are a probe's guess.
         return
@@ -76,25 +79,31 @@ def _rounded(b: Builder, value: Value, dtype: np.dtype, unless_in: Sequence[np.d
 def _arguments(node: NodeDef, translator: Translator, inputs: Sequence[Value]) -> list[Any]:
     args: list[Any] = []
     remaining = iter(inputs)
-    for index, argument in enumerate(nodes.op_def(node.op).input_arg):
-        values: list[Any] = [next(remaining) for _ in nodes.argument_types(node, argument)]
+    for index, argument in enumerate(nodes.parameters(node.op)):
+        is_list = argument.number_attr or argument.type_list_attr
+        values: list[Any] = [next(remaining) for _ in (nodes.argument_types(node, argument) if is_list else [0])]
         if index in translator.static:
             if any(value.known is None for value in values):
                 raise Unsupported(f"needs its operand {argument.name} at compile time")
             values = [Static(value.known, value.dtype) for value in values]
-        args.append(values if argument.number_attr or argument.type_list_attr else values[0])
+        args.append(values if is_list else values[0])
     return args
 
 
 def _attributes(node: NodeDef, translator: Translator) -> dict[str, Any]:
-    definition = nodes.op_def(node.op)
-    lengths = {argument.number_attr for argument in (*definition.input_arg, *definition.output_arg)}
     attrs = {}
-    for attr in definition.attr:
-        if translator.attributes is None or attr.name in translator.attributes:
-            item = nodes.decode(nodes.attribute(node, attr.name))
-            widened = attr.type == "type" and translator.widens and attr.name not in translator.declared
-            attrs[attr.name] = FLOAT32 if widened and item in HALVES else item
-        elif "type" not in attr.type and attr.name not in lengths and not nodes.is_default(node, attr.name):
-            raise Unsupported(f"attribute {attr.name}={nodes.decode(node.attr[attr.name])!r} is not translated")
+    for name, kind, is_implied in _declared_attributes(node.op):
+        if translator.attributes is None or name in translator.attributes:
+            item = nodes.decode(nodes.attribute(node, name))
+            widened = kind == "type" and translator.widens and name not in translator.declared
+            attrs[name] = FLOAT32 if widened and item in HALVES else item
+        elif not is_implied and not nodes.is_default(node, name):
+            raise Unsupported(f"attribute {name}={nodes.decode(node.attr[name])!r} is not translated")
     return attrs
+
+
+@cache
+def _declared_attributes(op: str) -> list[tuple[str, str, bool]]:
+    """The name and kind of each, and whether it only gives the type or number of some operands or results."""
+    lengths = {each.number_attr for side in ("input_arg", "output_arg") for each in nodes.parameters(op, side)}
+    return [(attr.name, attr.type, "type" in attr.type or attr.name in lengths) for attr in nodes.op_def(op).attr]

@@ -8,8 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from networkx.utils import UnionFind
-
+from ..basics.disjoint_sets import DisjointSets
 from ..basics.dtypes import PARTS
 from ..ir import elementwise
 from ..ir.builder import Builder
@@ -101,7 +100,7 @@ def images_of(node: Node) -> list[Value]:
 
 
 def _nodes_to_turn(graph: Graph) -> set[Node]:
-    regions = UnionFind()
+    regions = DisjointSets()
     members = {node: images for node in graph.nodes if (images := images_of(node))}
     for images in members.values():
         regions.union(*images)

@@ -248,11 +248,12 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 def same(left: Dim, right: Dim) -> bool:
     """Whether two sizes are equal in every call. Unlike `==` it records no condition: use it for short cuts."""
-    return _terms(left) == _terms(right)
+    return left == right if type(left) is type(right) is int else _terms(left) == _terms(right)
 
 
 def same_shape(left: Iterable[Dim], right: Iterable[Dim]) -> bool:
-    return list(map(_terms, left)) == list(map(_terms, right))
+    left, right = tuple(left), tuple(right)
+    return len(left) == len(right) and all(map(same, left, right))
 
 
 def minimum(left: Dim, right: Dim) -> Dim:
@@ -283,10 +284,7 @@ def ceil_div(size: Dim, divisor: Dim) -> Dim:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)
 
 
 def hint(size: Dim) -> int:

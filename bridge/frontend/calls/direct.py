@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import networkx as nx
 import tensorflow as tf
 
 from ...native.direct import plans
@@ -42,7 +41,7 @@ class _Planner:
 
     def plan(self) -> Plan:
         index = self._index
-        for name in nx.topological_sort(index.dependencies):
+        for name in index.order:
             if index.nodes[name].op == OP:
                 inputs = list(map(self._slot, index.inputs[name]))
                 outputs = self._builder.run(NativeCluster(index.nodes[name]), inputs)

@@ -55,6 +55,7 @@ def make_context(settings: Settings, direct: bool | None = None, **facts: object
         lowers_precision=settings.precision != EXACT,
         onednn=private.onednn_enabled(),
         strict=settings.strict,
+        keeps_stages=bool(settings.dump_dir),
         settings_id=configurations.number(settings),
     )
     local = cache(lambda device: _is_local_cpu(device, private.local_task()))
