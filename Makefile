@@ -34,6 +34,7 @@ bench: .venv-bench/bench
 soak: .venv/dev sanitize
 	SOAK_CALLS=20000 $(BIN)/pytest -q tests/bridge/native/test_load.py
 	$(BIN)/python -m benchmarks.soak
+	OPERAND_VALUES=6 $(BIN)/pytest -q -n 2 tests/bridge/standalone/test_export_operands.py
 	ALL_LOOPS=1 RANDOM_LOOPS=2:100 $(BIN)/pytest -q -n 2 tests/translators/control tests/random_graphs/test_random_loops.py
 	$(BIN)/pytest -q -n 2 -m hypothesis --hypothesis-profile=soak
 	TF_ENABLE_ONEDNN_OPTS=0 RANDOM_GRAPHS=100:700 $(BIN)/pytest -q -n 2 tests/random_graphs

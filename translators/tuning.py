@@ -8,6 +8,10 @@ Bounds on which an answer's accuracy depends are no matter of tuning: they stand
 
 #: Results are computed at compile time up to this many elements, or the size of their largest operand. Estimate.
 FOLD_LIMIT = 4096
+#: An integer tensor of up to this many elements may be a shape, bounds or the like. Paddings of rank 16 would fit.
+MOST_FOLLOWED_INTEGERS = 32
+#: A product of integers with a larger factor is likely to be a hash, which means to overflow, and no size.
+LARGEST_SIZE_FACTOR = 1 << 16
 
 # Clusters
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..translators import Builder
 from ..translators.basics.dtypes import FLOAT32
 from ..translators.basics.errors import require
-from ..translators.graphdef import nodes
+from ..translators.control.small_integers import sliced_axes
 from ..translators.graphdef.nodes import NodeDef
 from ..translators.ir.values import Value
 from ..translators.sizes.symbolic import Dim, Symbolic, maximum, minimum, product
@@ -23,12 +23,12 @@ def without_special_values(b: Builder, node: NodeDef, operands: list[Value]) -> 
         return operands
     x, *others = operands
     lists = [each.known.tolist() for each in others if each.known is not None and each.rank == 1]
-    if len(lists) < len(others) or len(set(map(len, lists))) > 1 or not any(map(_is_read, sum(lists, []))):  # noqa: RUF017
+    if len(lists) < len(others) or len(set(map(len, lists))) > 1 or not any(map(is_read, sum(lists, []))):  # noqa: RUF017
         return operands
     if node.op == "Reshape":
-        lists = [_whole_shape(x, *lists)]
+        lists = [_complete_shape(x, *lists)]
     elif node.op == "Slice":
-        lists = [lists[0], _whole_lengths(x, *lists)]
+        lists = [lists[0], _complete_lengths(x, *lists)]
     else:
         lists = _from_the_front(x, node, *lists)
     return [x, *(b.const(np.array(items, object), each.dtype) for items, each in zip(lists, others))]
@@ -48,12 +48,12 @@ def allow_same_size(b: Builder, old: Collection[tuple[str, Symbolic]], image: Va
         b.guard(resized | (b.Abs(total) < np.inf))
 
 
-def _is_read(item: Dim) -> bool:
+def is_read(item: Dim) -> bool:
     """Whether it depends on a tensor's elements, and so may have either sign."""
     if not isinstance(item, Symbolic):
         return False
     atoms = (item.scope.atoms[number] for term in item.terms for number in term)
-    return any(atom.kind == "element" or any(map(_is_read, atom.args)) for atom in atoms)
+    return any(atom.kind == "element" or any(map(is_read, atom.args)) for atom in atoms)
 
 
 def _negative(item: Dim) -> Dim:
@@ -61,9 +61,9 @@ def _negative(item: Dim) -> Dim:
     return minimum(maximum(-item, 0), 1)
 
 
-def _whole_shape(x: Value, target: list[Dim]) -> list[Dim]:
+def _complete_shape(x: Value, target: list[Dim]) -> list[Dim]:
     require(all(size >= -1 for size in target), f"{target} is no shape")
-    missing = [_negative(size) if _is_read(size) else int(size < 0) for size in target]
+    missing = [_negative(size) if is_read(size) else int(size < 0) for size in target]
     require(sum(missing) <= 1, f"shape {target} has more than one -1")
     rest = x.size // product(maximum(size, 1) for size in target)
     # Beside a 0, TensorFlow works out a -1 by another rule, which is left to the translator.
@@ -72,26 +72,22 @@ def _whole_shape(x: Value, target: list[Dim]) -> list[Dim]:
     return [maximum(size, 0) + is_missing * rest for size, is_missing in zip(target, missing)]
 
 
-def _whole_lengths(x: Value, starts: list[Dim], lengths: list[Dim]) -> list[Dim]:
+def _complete_lengths(x: Value, starts: list[Dim], lengths: list[Dim]) -> list[Dim]:
     if len(starts) != x.rank:
         return lengths
     require(all(length >= -1 for length in lengths), f"{lengths} are no lengths")
     return [
-        maximum(length, 0) + _negative(length) * (size - start) if _is_read(length) else length
+        maximum(length, 0) + _negative(length) * (size - start) if is_read(length) else length
         for size, start, length in zip(x.shape, starts, lengths)
     ]
 
 
 def _from_the_front(x: Value, node: NodeDef, starts: list[Dim], stops: list[Dim], steps: list[Dim]) -> list[list[Dim]]:
-    ellipsis, new_axis, shrink = (nodes.attribute(node, f"{k}_mask").i for k in ("ellipsis", "new_axis", "shrink_axis"))
-    entries = [at for at in range(len(steps)) if not (ellipsis | new_axis) >> at & 1]
-    if len(entries) > x.rank:
-        return [starts, stops, steps]
-    for axis, at in enumerate(entries):
-        size = x.shape[axis - len(entries) if ellipsis and 1 << at > ellipsis else axis]
-        for bounds in [starts] if shrink >> at & 1 else [starts, stops]:
-            if _is_read(bounds[at]) and steps[at] > 0:
+    for at, axis, is_index in sliced_axes(node, len(steps), x.rank):
+        size = x.shape[axis]
+        for bounds in [starts] if is_index else [starts, stops]:
+            if is_read(bounds[at]) and steps[at] > 0:
                 position = bounds[at] + _negative(bounds[at]) * size
-                require(not shrink >> at & 1 or position >= 0, f"index {bounds[at]} is out of range for size {size}")
+                require(not is_index or position >= 0, f"index {bounds[at]} is out of range for size {size}")
                 bounds[at] = maximum(position, 0)
     return [starts, stops, steps]

@@ -16,13 +16,16 @@ from ..logs import warn_once
 from ..translators import Argument, Builder, Invalid, Subgraph, Target, Unsupported
 from ..translators.basics.dtypes import INT32, INT64
 from ..translators.control.clusters import translate_nodes
+from ..translators.control.small_integers import only_bounds_int32
 from ..translators.graphdef.subgraph import output_name
 from ..translators.ir.model import Model
 from ..translators.rewrites import GUARD
 from ..translators.sizes.symbolic import Symbolic
+from ..translators.tuning import MOST_FOLLOWED_INTEGERS
+from .open_operands import is_read
 from .pure_functions import PureFunction
 from .samples import SMALL, USUAL, Samples, parts
-from .size_variables import Condition, Follower, Variable, matters
+from .size_variables import Condition, SizeVariables, Variable
 from .variant_trees import Fork, Joiner, Leaf
 
 _MOST_VARIANTS, _MOST_TRANSLATIONS = 16, 80
@@ -35,6 +38,7 @@ class _Attempt:
 
     conditions: list[Condition] = field(default_factory=list)
     askers: list[str] = field(default_factory=list)  # The node behind each condition.
+    bounds: list[Condition] = field(default_factory=list)  # Against overflow. They are checked, but get no variants.
     window_counts: list[Symbolic] = field(default_factory=list)
     outputs: dict[str, tuple[str, onnx.TypeProto]] = field(default_factory=dict)
     error: Unsupported | None = None
@@ -79,9 +83,9 @@ class _Search:
     def _explore(self) -> np.ndarray:
         """Translate until each sample is accounted for, or the limits are reached. Returns those that are not."""
         samples = self._samples
-        rows = np.arange(len(samples))
+        rows, given = np.arange(len(samples)), len(samples) - 1  # The call that `export` was given must get a variant.
         while len(rows) and len(self._attempts) < _MOST_TRANSLATIONS and len(self._variants) < _MOST_VARIANTS:
-            row, count = samples.most_general(rows), len(samples)
+            row, count = given if self._attempts and given in rows else samples.most_general(rows), len(samples)
             self._attempts.append(attempt := self._translate(row))
             samples.vary(row, [size for _, size in attempt.conditions])
             added = np.arange(count, len(samples))
@@ -93,7 +97,9 @@ class _Search:
     def _translate(self, row: int) -> _Attempt:
         function, b, attempt = self._function, Builder(self._target), _Attempt()
         b.can_fall_back = False
-        follower = Follower(function.subgraph, lambda variable: self._samples.value(row, variable), self._sources)
+        variables = SizeVariables(
+            b, function.subgraph, lambda variable: self._samples.value(row, variable), self._sources
+        )
         arguments = []
         for index, (parameter, example) in enumerate(zip(function.parameters, function.examples)):
             shape = list(parameter.shape or ())
@@ -105,23 +111,26 @@ class _Search:
 
         def note_conditions(ignored: Collection[Condition]) -> None:
             needed = {each: node for each, node in b.scope.conditions.items() if each not in ignored}
-            attempt.conditions = list(filter(matters, needed))
+            bounds = {each: None for each in needed if each[0] == ">=" and only_bounds_int32(each[1])}
+            attempt.conditions = [each for each in needed if each not in bounds]
+            attempt.bounds = [each for each in bounds if is_read(each[1])]
             attempt.askers = [needed[each] for each in attempt.conditions]
 
         unread = Subgraph(function.subgraph.graph)
-        unread.needed_at_compile_time = frozenset()  # The follower works out shape operands itself.
+        unread.needed_at_compile_time = frozenset()  # `follow` works out shape operands itself.
         try:
-            graph, _ = translate_nodes(unread, arguments, b, follower.step)
-            follower.rewrite(graph)
+            graph, _ = translate_nodes(unread, arguments, b, variables.step)
+            variables.rewrite(graph)
             note_conditions(b.scope.preferences)
-            graph.outputs |= {_condition_name(at): b.dims([size]) for at, (_, size) in enumerate(attempt.conditions)}
-            attempt.outputs = self._joiner.add(follower.write(graph))
+            checked = enumerate([*attempt.conditions, *attempt.bounds])
+            graph.outputs |= {_condition_name(at): b.dims([size]) for at, (_, size) in checked}
+            attempt.outputs = self._joiner.add(variables.write(graph))
         except Unsupported as error:
             note_conditions(())  # A preference may be the cause, as for a tensor that would not fit in memory.
             attempt.error = type(error)(str(error))  # Its traceback would hold the weights.
         finally:
             b.release()
-        attempt.window_counts = list(follower.window_counts)
+        attempt.window_counts = list(variables.window_counts)
         return attempt
 
     def _unaccounted(self, attempt: _Attempt, rows: np.ndarray) -> np.ndarray:
@@ -180,7 +189,8 @@ class _Search:
         joiner, samples = self._joiner, self._samples
         if not others:
             used.append(first)
-            failures = [joiner.test(_OPPOSITES[each[0]], first.size(at)) for at, each in enumerate(first.conditions)]
+            checked = enumerate([*first.conditions, *first.bounds])
+            failures = [joiner.test(_OPPOSITES[relation], first.size(at)) for at, (relation, _) in checked]
             failures += [joiner.is_positive(first.outputs[GUARD][0])] if GUARD in first.outputs else []
             results = [first.outputs[output_name(at)][0] for at in range(len(self._function.subgraph.outputs))]
             return Leaf(results, list(dict.fromkeys(failures)))
@@ -203,6 +213,6 @@ def _example_values(function: PureFunction) -> dict[Variable, int]:
     for index, (parameter, example) in enumerate(zip(function.parameters, function.examples)):
         open_axes = [axis for axis, size in enumerate(parameter.shape or ()) if size is None]
         values |= {Variable("size", index, axis): example.shape[axis] for axis in open_axes}
-        if example.dtype in (INT32, INT64) and example.size <= 16 and example.any():
+        if example.dtype in (INT32, INT64) and example.size <= MOST_FOLLOWED_INTEGERS and example.any():
             values |= {Variable("element", index, at): item for at, item in enumerate(example.ravel().tolist())}
     return values

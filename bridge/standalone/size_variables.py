@@ -5,20 +5,19 @@ the size becomes a *variable*: a symbol with a made-up value, which the model me
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from ..translators import Builder, Subgraph, Unsupported
-from ..translators.basics.dtypes import INT32, INT64
+from ..translators import Builder, Subgraph
 from ..translators.control.size_nodes import compute_sizes
+from ..translators.control.small_integers import follow
 from ..translators.graphdef import nodes
 from ..translators.graphdef.nodes import NodeDef
-from ..translators.graphdef.subgraph import input_name, static_positions
+from ..translators.graphdef.subgraph import input_name
 from ..translators.ir import model
 from ..translators.ir.elementwise import OPS
-from ..translators.ir.values import Value
+from ..translators.ir.values import Node, Value
 from ..translators.lookup.dispatch import translate_node
 from ..translators.pipeline import Recipe, run_stages
 from ..translators.rewrites import Graph
@@ -27,9 +26,6 @@ from . import open_operands
 
 #: An expression, and how it relates to 0.
 Condition = tuple[str, Symbolic]
-
-_MOST_ELEMENTS = 16  # Of an operand that is read when the model runs.
-_INT32_BOUND = 2**30  # A condition with a larger constant only keeps a size within int32.
 
 #: ORT's kernels for these are right for empty tensors too, so their nodes need no variant for a size of 0.
 _RIGHT_WHEN_EMPTY = OPS | frozenset(
@@ -44,17 +40,20 @@ class Variable(NamedTuple):
     position: int  # An axis, or a flat index.
 
 
-class Follower:
-    """The steps and rewrites of one translation.
+class SizeVariables:
+    """The `Unknowns` of one translation, with its steps and rewrites.
 
     Args:
+        b: Its builder.
         subgraph: The function.
         value_of: Each variable's made-up value.
         sources: The number of each computed tensor that has variables. All translations of a function share it.
     """
 
-    def __init__(self, subgraph: Subgraph, value_of: Callable[[Variable], int], sources: dict[str, int]) -> None:
-        self._subgraph, self._value_of, self._sources = subgraph, value_of, sources
+    def __init__(
+        self, b: Builder, subgraph: Subgraph, value_of: Callable[[Variable], int], sources: dict[str, int]
+    ) -> None:
+        self._b, self._subgraph, self._value_of, self._sources = b, subgraph, value_of, sources
         self._arguments = {node.name: index for index, node in enumerate(subgraph.inputs)}
         self._numbers: dict[Value, int] = {}
         self._computed: dict[str, Value] = {}  # The tensors that have variables, named as if they were inputs.
@@ -66,23 +65,34 @@ class Follower:
     def step(self, b: Builder, node: NodeDef, operands: Sequence[Value]) -> list[Value]:
         for text, operand in zip(node.input, operands):
             self._numbers.setdefault(operand, self._arguments.get(text, -1))
-        old, start = set(b.scope.conditions), len(b.values)
         b.scope.node = node.name
-        for size in _open_sizes(operands):
-            b.scope.decide("!=", size)
-        operands, static = list(operands), static_positions(node)
-        for position in static:
-            operands[position] = self._read(b, node.input[position], operands[position])
-        operands = open_operands.without_special_values(b, node, operands)
-        outputs = self._fold(b, node, operands) or translate_node(b, node, operands)
-        self._allow_empty(b, old, operands, b.values[start:])
-        if node.op == "ResizeBilinear":
-            open_operands.allow_same_size(b, old, *operands)
+        outputs = follow(b, self, node, operands, node.name in self._subgraph.needed_at_compile_time)
         measured: dict[Symbolic, Symbolic] = {}
         old, start = set(b.scope.conditions), len(b.values)
         outputs = [self._settle(b, nodes.port_name(node.name, at), each, measured) for at, each in enumerate(outputs)]
         self._allow_empty(b, old, [], b.values[start:])
         self._after_steps = set(b.scope.conditions)
+        return outputs
+
+    def read(self, node: NodeDef, position: int, x: Value) -> Value:
+        if self._numbers.get(x, -1) < 0:
+            self._numbers[x] = self._source(node.input[position], x)
+        items = [self._symbol(self._b, Variable("element", self._numbers[x], at), None) for at in range(int(x.size))]
+        return self._b.const(np.array(items, object).reshape([int(size) for size in x.shape]), x.dtype)
+
+    def is_open(self, symbol: Symbolic) -> bool:
+        return True
+
+    def translate(self, node: NodeDef, operands: list[Value]) -> list[Value]:
+        b = self._b
+        old, start = set(b.scope.conditions), len(b.values)
+        for size in _open_sizes(operands):
+            b.scope.decide("!=", size)
+        operands = open_operands.without_special_values(b, node, operands)
+        outputs = translate_node(b, node, operands)
+        self._allow_empty(b, old, operands, b.values[start:])
+        if node.op == "ResizeBilinear":
+            open_operands.allow_same_size(b, old, *operands)
         return outputs
 
     def rewrite(self, graph: Graph) -> None:
@@ -103,37 +113,6 @@ class Follower:
         extended = Graph(graph.b, graph.inputs | sources, graph.outputs)
         compute_sizes(extended)
         return model.write(graph.inputs, extended.outputs)
-
-    def _fold(self, b: Builder, node: NodeDef, operands: list[Value]) -> list[Value] | None:
-        """The node's outputs as expressions, if they lead to a shape operand and that ties no variable down."""
-        if node.name not in self._subgraph.needed_at_compile_time:
-            return None
-        operands = [self._read(b, text, operand) for text, operand in zip(node.input, operands)]
-        if any(operand.known is None for operand in operands):
-            return None
-        conditions, guards, outputs = dict(b.scope.conditions), len(b.guards), None
-        b.folding = True
-        with suppress(Unsupported):
-            outputs = translate_node(b, node, operands)
-        b.folding = False
-        added = [each for each in b.scope.conditions if each not in conditions and matters(each)]
-        # The model can compare and round by itself, where a condition would need a variant for each outcome.
-        if outputs is None or any(size not in _open_sizes(outputs) for _, size in added):
-            b.scope.conditions = conditions
-            del b.guards[guards:]
-            return None
-        return outputs
-
-    def _read(self, b: Builder, port: str, value: Value) -> Value:
-        """A few integers as variables. Any other value stays as it is."""
-        count = value.size
-        readable = value.dtype in (INT32, INT64) and isinstance(count, int) and count <= _MOST_ELEMENTS
-        if value.known is not None or not readable:
-            return value
-        if self._numbers.get(value, -1) < 0:
-            self._numbers[value] = self._source(port, value)
-        items = [self._symbol(b, Variable("element", self._numbers[value], at), None) for at in range(int(count))]
-        return b.const(np.array(items, object).reshape([int(size) for size in value.shape]), value.dtype)
 
     def _settle(self, b: Builder, port: str, value: Value, measured: dict[Symbolic, Symbolic]) -> Value:
         """`value`, with a variable for each size that is known only after a run."""
@@ -156,9 +135,9 @@ class Follower:
 
     def _allow_empty(self, b: Builder, old: set[Condition], operands: Sequence[Value], made: Sequence[Value]) -> None:
         """Drop the new conditions that tensors are not empty, if the nodes that were made do not rely on them."""
-        results = [(value.producer.op, value) for value in made if value.producer is not None]
-        self.window_counts.update(_open_sizes(value for op, value in results if op in _WINDOWED))
-        if all(op in _RIGHT_WHEN_EMPTY for op, _ in results):
+        results = [(value.producer, value) for value in made if value.producer is not None]
+        self.window_counts.update(_open_sizes(value for node, value in results if node.op in _WINDOWED))
+        if all(_is_right_when_empty(node) for node, _ in results):
             self._drop_conditions(b, old, [*operands, *made])
 
     def _drop_conditions(self, b: Builder, old: set[Condition], values: Sequence[Value]) -> None:
@@ -168,9 +147,11 @@ class Follower:
                 self._maybe_zero.add(size)
 
 
-def matters(condition: Condition) -> bool:
-    relation, size = condition
-    return relation != ">=" or size.terms.get((), 0) < _INT32_BOUND
+def _is_right_when_empty(node: Node) -> bool:
+    if node.op == "Slice" and len(node.inputs) > 4:  # Backwards, ONNX has no start that lies before the first element.
+        steps = node.inputs[4] and node.inputs[4].constant
+        return steps is not None and bool((steps > 0).all())
+    return node.op in _RIGHT_WHEN_EMPTY
 
 
 def _open_sizes(values: Iterable[Value]) -> dict[Symbolic, None]:

@@ -1,5 +1,6 @@
 """Joins the variants of an exported function into one ONNX model, whose `If` nodes choose among them."""
 
+import copy
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -79,6 +80,7 @@ class Joiner:
         model = self._header
         graph, types = model.graph, [_common_type(each) for each in outputs.values()]
         self._fill(graph, self._checked(tree), set(), list(outputs), types)
+        self._check_operands_first(graph, tree)
         made = {name for node in graph.node for name in node.output}
         read = {name for node in graph.node for name in reads(node)}
         graph.input.extend(info for name, info in self._inputs.items() if name in read)
@@ -93,10 +95,48 @@ class Joiner:
             return Fork(tree.test, self._checked(tree.if_true), self._checked(tree.if_false))
         if not tree.failures:
             return tree
-        # ONNX has no assertion, but an index out of range is an error. A result must need it, or it would be pruned.
-        failures = self._op("Cast", self._op("Concat", *tree.failures, axis=0), to=TensorProto.INT64)
-        count, (result, *others) = self._op("ReduceSum", failures, keepdims=0), tree.results
-        return Leaf([self._op("Gather", self._op("Unsqueeze", result, self._number([0])), count), *others], [])
+        return Leaf([self._after(self._count(tree.failures), tree.results[0]), *tree.results[1:]], [])
+
+    def _count(self, failures: Sequence[str]) -> str:
+        if not failures:
+            return self._constant(numpy_helper.from_array(np.array(0, np.int64)))
+        flags = self._op("Cast", self._op("Concat", *failures, axis=0), to=TensorProto.INT64)
+        return self._op("ReduceSum", flags, keepdims=0)
+
+    def _after(self, count: str, name: str) -> str:
+        """A copy that fails unless `count` is 0. ONNX has no assertion, but an index out of range is an error."""
+        return self._op("Gather", self._op("Unsqueeze", name, self._number([0])), count)
+
+    def _check_operands_first(self, graph: onnx.GraphProto, tree: Leaf | Fork) -> None:
+        """Let no node see an integer argument that no variant takes. It could fail obscurely, or fill the memory."""
+        count = self._early_failures(tree)
+        tests = [self._nodes[index] for index in sorted(self._needed([count]))]
+        operands = sorted({name for node in tests if node.op_type != "Shape" for name in node.input} & {*self._inputs})
+        if not operands:
+            return
+        checked = {name: self._after(count, name) for name in operands}
+        first = [copy.copy(self._nodes[index]) for index in sorted(self._needed(list(checked.values())))]
+        names = {name: f"first_{name}" for node in first for name in node.output}
+        for node in first:
+            rename_reads(node, names)
+            node.name, node.output[:] = f"{node.name}_first", [names[name] for name in node.output]
+        for node in graph.node:
+            rename_reads(node, {name: names[result] for name, result in checked.items()})
+        rest = list(graph.node)
+        del graph.node[:]
+        graph.node.extend([*first, *rest])
+
+    def _early_failures(self, tree: Leaf | Fork) -> str:
+        """A number that is above 0 if the arguments alone show that the call fails."""
+        if isinstance(tree, Leaf):
+            return self._count(list(filter(self._is_early, tree.failures)))
+        sides = self._early_failures(tree.if_true), self._early_failures(tree.if_false)
+        if not self._is_early(tree.test):
+            return self._op("Min", *sides)
+        return self._op("Where", self._op("Squeeze", tree.test), *sides)
+
+    def _is_early(self, name: str) -> bool:
+        return all(self._nodes[index].name.startswith((SIZES, CHECK)) for index in self._needed([name]))
 
     def _fill(
         self, graph: onnx.GraphProto, tree: Leaf | Fork, above: set[int], names: list[str], types: list[onnx.TypeProto]
