@@ -60,5 +60,5 @@ def test_the_layouts_of_tensors_and_variables():
 def test_no_other_module_imports_a_private_part():
     root = Path(__file__).parents[2]
     sources = [path for folder in ("bridge", "passes", "translators") for path in (root / folder).rglob("*.py")]
-    users = [p.name for p in sources if re.search(r"(from|import) tensorflow\.(python|core)", p.read_text())]
-    assert users == ["private.py"]
+    users = {p.parent.name for p in sources if re.search(r"(from|import) tensorflow\.(python|core)", p.read_text())}
+    assert users == {"private"}

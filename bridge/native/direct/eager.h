@@ -48,7 +48,7 @@ struct Py_buffer {
   X(IsAsync, "TFE_ExecutorIsAsync", bool, (void*))                                                            \
   X(DeleteExecutor, "TFE_DeleteExecutor", void, (void*))
 
-// These are private to TensorFlow, so private.py finds them. They are bound in this order.
+// These are private to TensorFlow, so bridge/private finds them. They are bound in this order.
 #define TFBRIDGE_PRIVATE_FUNCTIONS(X)              \
   X(IsTensor, , bool, (const PyObject*))           \
   X(HandleOf, , TFE_TensorHandle*, (const PyObject*)) \
