@@ -7,6 +7,7 @@ from ..diagnostics.printing import counted
 from ..passes.analysis.context import Cluster, Context, Edge
 from ..passes.analysis.graph import Index, computes
 from ..passes.clusters.encapsulate import OP
+from ..passes.clusters.late_errors import AWAIT
 from ..translators.graphdef import nodes
 from ..translators.graphdef.nodes import GraphDef, NodeDef
 from .boxes import Box, Picture
@@ -50,7 +51,7 @@ class _Drawing:
         for cluster in self._clusters.values():
             sketch.boxes[cluster.name] = self._cluster_box(cluster)
             self._add_weights(sketch, cluster)
-        for node in shown:
+        for node in (node for node in shown if node.op != AWAIT):
             cluster_inputs = self._clusters[node.name].inputs if node.name in self._clusters else None
             for position, (source, output) in enumerate(index.inputs[node.name]):
                 if source in self._clusters:
@@ -200,8 +201,8 @@ class _Drawing:
     def _stand_ins(self) -> dict[str, str]:
         """The nodes that a cluster's box stands for: its assignments, and each NoOp that waits for it alone."""
         found = dict(self._commits)
-        for name in (name for name in self._index.order if self._index.nodes[name].op == "NoOp"):
-            awaited = {found.get(source, source) for source in self._index.controls[name] if source not in self._hidden}
+        for name in (name for name in self._index.order if self._index.nodes[name].op in ("NoOp", AWAIT)):
+            awaited = {found.get(source, source) for source in self._index.sources(name) if source not in self._hidden}
             if len(awaited) == 1 and awaited <= self._clusters.keys() and name not in self._hidden:
                 found[name] = awaited.pop()
         return found

@@ -51,9 +51,6 @@ class Variables:
         """Whether the graph does nothing to a lookup's table but to read it, whole or by rows."""
         return set(map(self._op, self._users(self.handle(lookup)[0]))) <= _DENSE_READS | {"ResourceGather"}
 
-    def waits_for_assignment(self, name: str) -> bool:
-        return bool(self._assigned_before[name])
-
     def follows_assignment(self, read: str) -> bool:
         """Whether a read waits for one assignment alone, whose result a cluster can work out."""
         index = self._index

@@ -15,6 +15,7 @@ from ..analysis.digraph import Digraph
 from ..analysis.graph import CLUSTER, MARK, Index, computes
 from ..analysis.regions import Regions
 from .contraction import Contraction
+from .late_errors import split_for_writes
 
 
 def cluster(graph: GraphDef, context: Context) -> GraphDef:
@@ -45,9 +46,12 @@ def cluster(graph: GraphDef, context: Context) -> GraphDef:
         for edge in sweep:
             contraction.contract(*edge)
 
-    numbers: dict[Hashable, int] = {}
+    groups: dict[Hashable, list[str]] = {}
     for name in keys:
-        index.nodes[name].attr[CLUSTER].i = numbers.setdefault(contraction.group(seed[name]), len(numbers))
+        groups.setdefault(contraction.group(seed[name]), []).append(name)
+    for number, members in enumerate(split_for_writes(list(groups.values()), index)):
+        for name in members:
+            index.nodes[name].attr[CLUSTER].i = number
     return index.graph
 
 

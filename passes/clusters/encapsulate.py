@@ -13,6 +13,7 @@ from ..analysis.context import Cluster, Context, Edge
 from ..analysis.graph import ASSIGNMENTS, CLUSTER, MARK, Index, computes
 from ..analysis.variables import Variables
 from .extraction import Extraction
+from .late_errors import Exits, leading_to_writes
 
 OP = "TfbridgeCluster"
 
@@ -34,6 +35,9 @@ def encapsulate(graph: GraphDef, context: Context) -> GraphDef:
         cluster = _describe(extraction, index, variables, context)
         cluster.subgraph.graph.versions.CopyFrom(graph.versions)
         kernel.MergeFrom(kernel_node(cluster, context.options.settings_id))
+        if exits := rewiring.exits.get(extraction):
+            kernel.attr["late_errors"].s = exits.additions().SerializeToString()
+            result.node.extend(exits.awaits())
         context.clusters.append(cluster)
     _drop_unread_constants(result, index, context)
     return result
@@ -45,6 +49,10 @@ class _Rewiring:
     def __init__(self, index: Index, context: Context, extractions: list[Extraction]) -> None:
         self._index, self._preserved = index, context.preserved
         self._owner = {member: extraction for extraction in extractions for member in extraction.members}
+        self._before_writes = leading_to_writes(index)
+        self.exits = {
+            each: Exits(each, index) for each in extractions if not self._before_writes.isdisjoint(each.members)
+        }
 
     def add(self, result: GraphDef, node: NodeDef) -> None:
         index, name = self._index, node.name
@@ -53,21 +61,23 @@ class _Rewiring:
             added = result.node.add()
             added.CopyFrom(node)
             added.attr.pop(MARK, None)
-            self._connect(added, index.inputs[name], index.controls[name])
+            if not self._owner.keys().isdisjoint(index.sources(name)):
+                self._connect(added, index.inputs[name], index.controls[name], [name])
         elif node.op in ASSIGNMENTS:
             commit = result.node.add(name=name, op=node.op, device=node.device, attr=node.attr)
             del commit.attr[MARK]
             commit.attr[CLUSTER].s = owner.name.encode()
             earlier = [source for source in index.dependencies.pred[name] if self._owner.get(source) is owner]
-            self._connect(commit, index.inputs[name], [owner.name, *earlier])
+            self._connect(commit, index.inputs[name], earlier, [name], self._ran(owner, name, [name]))
         elif name in index.feedable:
             types = nodes.output_types(node)
             stand_in = result.node.add(name=name, op="IdentityN", device=node.device)
             stand_in.attr["T"].list.type.extend(types)
             stand_in.input.extend(nodes.port_name(*owner.output((name, at))) for at in range(len(types)))
             stand_in.input.extend(f"^{commit}" for commit in sorted(owner.commits_before[name]))
+            stand_in.input.extend([f"^{self._ran(owner, name, [name])}"] if owner in self.exits else [])
         elif name in self._preserved:  # In a function that only means "must run": results have nodes of their own.
-            self._connect(result.node.add(name=name, op="NoOp", device=node.device), [], [name])
+            self._connect(result.node.add(name=name, op="NoOp", device=node.device), [], [name], [])
 
     def add_kernel(self, result: GraphDef, extraction: Extraction) -> NodeDef:
         index, members = self._index, extraction.members
@@ -78,36 +88,48 @@ class _Rewiring:
             for source in index.dependencies.pred[name]
             if self._owner.get(source) is not extraction
         )
-        for name, commits in extraction.barriers.items():
+        for name, commits in extraction.commits.barriers.items():
             result.node.add(name=name, op="NoOp", device=device, input=[f"^{commit}" for commit in sorted(commits)])
         if extraction.early_reads:
             ready = result.node.add(name=f"{extraction.name}/ready", op="NoOp", device=device)
-            self._connect(ready, [], list(outside))
+            self._connect(ready, [], list(outside), members)
         for name, write in extraction.early_reads.items():
             # Of a variable that does not exist, this raises the error that the increment would; a read raises another.
             exists = result.node.add(name=f"{name}/exists", op="VariableShape", device=device)
             exists.attr["out_type"].type = tf.int64.as_datatype_enum
-            self._connect(exists, index.inputs[write][:1], [ready.name])
+            self._connect(exists, index.inputs[write][:1], [ready.name], members)
             read = result.node.add(name=name, op="ReadVariableOp", device=device)
             read.attr["dtype"].CopyFrom(index.nodes[write].attr["dtype"])
-            self._connect(read, index.inputs[write][:1], [exists.name])
+            self._connect(read, index.inputs[write][:1], [exists.name], members)
         kernel = result.node.add(name=extraction.name, op=OP, device=device)
         data = {source for source, _ in extraction.inputs}
         handles = {index.inputs[name][0][0] for name in members if index.nodes[name].op in ASSIGNMENTS}
         controls = [s for s in outside if s not in data and not (s in handles and not index.sources(s))]
-        self._connect(kernel, list(extraction.inputs), controls)
+        self._connect(kernel, list(extraction.inputs), controls, members)
         return kernel
 
-    def _connect(self, node: NodeDef, ports: list[Port], controls: list[str]) -> None:
-        inputs, waits = [], []
-        for port in ports:
-            owner = self._replaced(port[0])
-            inputs.append(nodes.port_name(*(owner.output(port) if owner else port)))
-            waits += sorted(owner.commits_before[port[0]]) if owner else []
-        for source in controls:
+    def _connect(
+        self, node: NodeDef, ports: list[Port], controls: list[str], serves: list[str], behind: str | None = None
+    ) -> None:
+        """`serves` names the nodes that it stands for. One that is `behind` its own cluster need not ask it again."""
+        own = self._owner.get(serves[0]) if behind else None
+        inputs, waits = [], [behind] if behind else []
+        for source, position in [*ports, *((source, None) for source in controls)]:
             owner = self._replaced(source)
-            waits += [owner.name, *sorted(owner.commits_before[source])] if owner else [source]
+            if position is not None:
+                inputs.append(nodes.port_name(*(owner.output((source, position)) if owner else (source, position))))
+            elif not owner:
+                waits.append(source)
+            if owner:
+                asks = owner is not own and (position is None or owner in self.exits)
+                waits += [*([self._ran(owner, source, serves)] if asks else []), *sorted(owner.commits_before[source])]
         node.input[:] = [*inputs, *(f"^{source}" for source in dict.fromkeys(waits))]
+
+    def _ran(self, owner: Extraction, member: str, serves: list[str]) -> str:
+        """The node to wait for, to be sure that a member has run."""
+        if owner not in self.exits:
+            return owner.name
+        return self.exits[owner].awaiting(None if self._before_writes.isdisjoint(serves) else member)
 
     def _replaced(self, name: str) -> Extraction | None:
         """The cluster that a node vanished into, if it did."""
@@ -154,6 +176,7 @@ def kernel_node(cluster: Cluster, settings_id: int) -> NodeDef:
     if runnable is not cluster.subgraph.graph:  # The translators need each loop as one node.
         spec["folded"] = base64.b64encode(cluster.subgraph.graph.SerializeToString()).decode()
     kernel.attr["subgraph"].s = runnable.SerializeToString()
+    kernel.attr["late_errors"].s = b""
     kernel.attr["spec"].s = json.dumps(spec).encode()
     return kernel
 

@@ -12,6 +12,22 @@ from ..analysis.graph import ASSIGNMENTS, Index, bare
 from ..analysis.variables import Variables
 
 
+class Waits:
+    """Sets of nodes to wait for. A large one gives way to one of the `barriers`, a node that waits for them all."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        self.barriers: dict[str, frozenset[str]] = {}
+
+    def joined(self, groups: list[frozenset[str]]) -> frozenset[str]:
+        names = groups[0] if len(groups) == 1 else frozenset().union(*groups)
+        if len(names) <= tuning.MOST_WAITS:
+            return names
+        barrier = f"{self._prefix}_{len(self.barriers)}"
+        self.barriers[barrier] = names
+        return frozenset([barrier])
+
+
 class Extraction:
     def __init__(self, name: str, members: list[str], index: Index, variables: Variables) -> None:
         self.name, self.members, self._inside = name, members, set(members)
@@ -20,7 +36,7 @@ class Extraction:
         self.outputs: dict[Port, int] = {}  # Ports in the body, with their positions.
         self.early_reads: dict[str, str] = {}  # Reads that the kernel needs, each with the increment that it precedes.
         self.commits_before: dict[str, frozenset[str]] = {}  # The nearest assignments that each member follows, or is.
-        self.barriers: dict[str, frozenset[str]] = {}  # Nodes that stand for several assignments there.
+        self.commits = Waits(f"{name}/committed")
         self._body: dict[str, NodeDef] = {}
         self._positions: dict[Port, int] = {}
         self._writes: dict[Port, list[str]] = {}  # For each variable, assignments since its value was last worked out.
@@ -36,6 +52,13 @@ class Extraction:
     def output_type(self, port: Port) -> int:
         return nodes.output_types(self._body[port[0]])[port[1]]
 
+    def has_node(self, member: str) -> bool:
+        """Whether the subgraph has the member as it was, with its operands."""
+        return member in self._body and self._index.ops[member] != "ReadVariableOp"
+
+    def checks(self) -> list[str]:
+        return [name for name, node in self._body.items() if nodes.is_check(node)]
+
     def subgraph(self) -> Subgraph:
         outputs = [(port, self.output_type(port)) for port in self.outputs]
         return Subgraph.build(self.inputs.values(), self._body.values(), outputs)
@@ -43,7 +66,7 @@ class Extraction:
     def _add(self, node: NodeDef) -> None:
         index, name = self._index, node.name
         before = [self.commits_before[source] for source in index.dependencies.pred[name] if source in self._inside]
-        self.commits_before[name] = frozenset([name]) if node.op in ASSIGNMENTS else self._joined(before)
+        self.commits_before[name] = frozenset([name]) if node.op in ASSIGNMENTS else self.commits.joined(before)
         if node.op in ASSIGNMENTS:
             self._writes.setdefault(self._variables.handle(name), []).append(name)
         elif node.op == "ReadVariableOp":
@@ -54,14 +77,6 @@ class Extraction:
             self._copy(
                 node, [*operands, *(f"^{check}" for check in index.checks_awaited(name) if check in self._inside)]
             )
-
-    def _joined(self, groups: list[frozenset[str]]) -> frozenset[str]:
-        commits = groups[0] if len(groups) == 1 else frozenset().union(*groups)
-        if len(commits) <= tuning.MOST_WAITS:
-            return commits
-        barrier = f"{self.name}/committed_{len(self.barriers)}"
-        self.barriers[barrier] = commits
-        return frozenset([barrier])
 
     def _operand(self, port: Port, dtype: int) -> str:
         if port[0] in self._index.embedded:

@@ -148,8 +148,6 @@ class Judge:
 
     def _check_objection(self, node: NodeDef) -> str | None:
         index = self._index
-        if self._variables.waits_for_assignment(node.name):  # A cluster that raises commits none of its own.
-            return "follows an assignment, which must take effect even if the check fails"
         if node.op == "Assert" and node.name in index.feedable:
             return "must run"
         ports = zip(index.inputs[node.name], nodes.input_types(node))

@@ -50,6 +50,9 @@ enum { TF_OK = 0, TF_ABORTED = 10, TF_INTERNAL = 13 };
   X(RegisterKernelBuilder, void, (const char*, void*, TF_Status*))                                                \
   X(OpKernelConstruction_GetAttrSize, void, (TF_OpKernelConstruction*, const char*, int*, int*, TF_Status*))      \
   X(OpKernelConstruction_GetAttrString, void, (TF_OpKernelConstruction*, const char*, char*, size_t, TF_Status*)) \
+  X(OpDefinitionBuilderSetIsStateful, void, (void*, bool))                                                        \
+  X(OpKernelConstruction_GetAttrInt64, void, (TF_OpKernelConstruction*, const char*, int64_t*, TF_Status*))       \
+  X(Message, const char*, (const TF_Status*))                                                                     \
   X(NumInputs, int, (TF_OpKernelContext*))                                                                        \
   X(GetInput, void, (TF_OpKernelContext*, int, TF_Tensor**, TF_Status*))                                          \
   X(SetOutput, void, (TF_OpKernelContext*, int, const TF_Tensor*, TF_Status*))                                    \

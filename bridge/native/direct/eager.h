@@ -34,7 +34,6 @@ struct Py_buffer {
   X(TakeGil, "PyEval_RestoreThread", void, (void*))
 
 #define TFBRIDGE_EAGER_FUNCTIONS(X)                                                                           \
-  X(Message, "TF_Message", const char*, (const TF_Status*))                                                   \
   X(Resolve, "TFE_TensorHandleResolve", TF_Tensor*, (TFE_TensorHandle*, TF_Status*))                          \
   X(DeviceType, "TFE_TensorHandleDeviceType", const char*, (TFE_TensorHandle*, TF_Status*))                   \
   X(NewHandle, "TFE_NewTensorHandleFromTensor", TFE_TensorHandle*, (TFE_Context*, TF_Tensor*, TF_Status*))    \

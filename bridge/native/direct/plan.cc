@@ -119,7 +119,7 @@ PyObject* Plan::Call(PyObject* arguments, Mode mode) {
   for (size_t at = 0; at < frame.routes.size(); ++at) runs_[at].last_route = frame.routes[at];
   if (answered) return Results(frame);
   const TF_Status* status = frame.status.get();
-  return Ok(status) ? None() : py::Build("iy", tf::GetCode(status), eager::Message(status));
+  return Ok(status) ? None() : py::Build("iy", tf::GetCode(status), tf::Message(status));
 }
 
 bool Plan::TakeArguments(PyObject* arguments, Frame& frame) const {

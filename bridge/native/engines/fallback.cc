@@ -45,6 +45,14 @@ void Fallback::Start(TF_Status* status) {
   }
 }
 
+void Fallback::RunOnThisThread(const Inputs& inputs, const char* target, TF_Status* status) {
+  Start(status);
+  if (!Ok(status)) return;
+  const TF_Buffer inline_run{on_this_thread->data(), on_this_thread->size(), nullptr};
+  tf::Run(session_, &inline_run, feeds_.data(), inputs.data(), feeds_.size(), nullptr, nullptr, 0, &target, 1, nullptr,
+          status);
+}
+
 Tensors Fallback::Run(const Inputs& inputs, TF_Status* status) {
   Start(status);
   if (!Ok(status)) return {};

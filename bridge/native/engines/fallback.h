@@ -15,6 +15,8 @@ class Fallback {
   ~Fallback();
   // On failure `status` holds the error that plain TensorFlow would have raised.
   Tensors Run(const Inputs& inputs, TF_Status* status);
+  // Runs the named node and all that it needs.
+  void RunOnThisThread(const Inputs& inputs, const char* target, TF_Status* status);
 
  private:
   void Start(TF_Status* status);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "../clusters/registry.h"
+#include "late_errors.h"
 
 namespace tfbridge {
 namespace {
@@ -29,16 +30,24 @@ std::vector<int> Types(TF_OpKernelConstruction* construction, const char* name) 
 }
 
 // A kernel is one user of a cluster.
+struct Kernel {
+  Cluster* cluster;
+  LateErrors late_errors;
+};
+
 void* Create(TF_OpKernelConstruction* construction) {
-  return registry
-      .Open({Attribute(construction, "subgraph"), Attribute(construction, "spec"), Types(construction, "Tin").size(),
-             Types(construction, "Tout")})
-      .get();
+  const auto cluster = registry.Open({Attribute(construction, "subgraph"), Attribute(construction, "spec"),
+                                      Types(construction, "Tin").size(), Types(construction, "Tout")});
+  return new Kernel{cluster.get(), LateErrors(Attribute(construction, "late_errors"))};
 }
 
-void Delete(void* cluster) { registry.AddUsers(static_cast<Cluster*>(cluster)->id, -1); }
+void Delete(void* state) {
+  const std::unique_ptr<Kernel> kernel(static_cast<Kernel*>(state));
+  registry.AddUsers(kernel->cluster->id, -1);
+}
 
-void Compute(void* cluster, TF_OpKernelContext* context) {
+void Compute(void* state, TF_OpKernelContext* context) {
+  auto& [cluster, late_errors] = *static_cast<Kernel*>(state);
   Owned<TF_Status> status(tf::NewStatus());
   Inputs inputs(tf::NumInputs(context));
   Tensors owned;
@@ -48,7 +57,12 @@ void Compute(void* cluster, TF_OpKernelContext* context) {
     owned.emplace_back(inputs[i]);
   }
   if (Ok(status.get())) {
-    const Tensors outputs = static_cast<Cluster*>(cluster)->Run(inputs, Mode::kEither, status.get()).outputs;
+    Tensors outputs = cluster->Run(inputs, Mode::kEither, status.get()).outputs;
+    if (Ok(status.get())) {
+      tf::SetOutput(context, outputs.size(), LateErrors::NoFailure(), status.get());
+    } else {
+      outputs = late_errors.Salvage(cluster->definition, inputs, status.get());
+    }
     for (size_t i = 0; i < outputs.size() && Ok(status.get()); ++i) {
       tf::SetOutput(context, i, outputs[i].get(), status.get());
     }
@@ -64,6 +78,8 @@ TFBRIDGE_EXPORT void tfbridge_register_kernel(TF_Status* status) {
   void* op = tf::NewOpDefinitionBuilder(kOp);
   tf::OpDefinitionBuilderAddInput(op, "inputs: Tin");
   tf::OpDefinitionBuilderAddOutput(op, "outputs: Tout");
+  tf::OpDefinitionBuilderAddOutput(op, "failure: int64");
+  tf::OpDefinitionBuilderAddAttr(op, "late_errors: string");
   for (const char* attr : {"Tin: list(type) >= 0", "Tout: list(type)", "subgraph: string", "spec: string"}) {
     tf::OpDefinitionBuilderAddAttr(op, attr);
   }
@@ -71,6 +87,7 @@ TFBRIDGE_EXPORT void tfbridge_register_kernel(TF_Status* status) {
   tf::RegisterOpDefinition(op, status);
   if (tf::GetCode(status) != TF_OK) return;
   tf::RegisterKernelBuilder(kOp, tf::NewKernelBuilder(kOp, "CPU", Create, Compute, Delete), status);
+  if (Ok(status)) RegisterLateErrorOps(status);
 }
 
 }  // namespace tfbridge
