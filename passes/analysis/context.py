@@ -86,10 +86,11 @@ class Context:
 
     def index_of_copy(self, graph: GraphDef) -> Index:
         """For a pass that changes attributes alone, and returns the index's `graph`."""
-        if graph is not self._copy or self.options.keeps_stages:
-            self._index = self.index(graph).of_copy()
-            self._copy = self._index.graph
-        return self.index(graph)
+        if graph is self._copy and not self.options.keeps_stages:
+            return self.index(graph)
+        self._index = self.index(graph).of_copy()
+        self._copy = self._index.graph
+        return self._index
 
     def originals(self, node: NodeDef) -> dict[str, str]:
         """The nodes of the user's graph that a computing node stands for, name to op."""

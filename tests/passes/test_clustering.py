@@ -240,3 +240,21 @@ def test_a_kind_of_node_is_tried_once_for_all_graphs(monkeypatch):
     for size in (1237, 1237, 1238):
         compare(lambda x: tf.sin(tf.sin(x) + x), floats(size))
     assert tried.count("Sin") == 2
+
+
+def test_the_passes_index_a_graph_once_and_leave_it_intact(monkeypatch):
+    seen = []
+
+    def first(graph, context):
+        seen.extend([graph, graph.SerializeToString(deterministic=True), context.index(graph).inputs])
+        return graph
+
+    def before_last(graph, context):
+        seen.append(context.index(graph).inputs)
+        return graph
+
+    whole = [first, *passes.PASSES[:-1], before_last, passes.PASSES[-1]]
+    monkeypatch.setattr("tfbridge.frontend.graphs.pipeline.PASSES", whole)
+    compare(lambda x: tf.sin(x) + x, floats(3))
+    graph, content, edges, later_edges = seen
+    assert graph.SerializeToString(deterministic=True) == content and later_edges is edges
