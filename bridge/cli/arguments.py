@@ -46,8 +46,9 @@ def parser() -> argparse.ArgumentParser:
         return added
 
     run = command("run", "run a Python program with the bridge on", model=False)
-    run.usage = "%(prog)s [-h] [--report] (SCRIPT | -m MODULE) [ARGS ...]"
+    run.usage = "%(prog)s [-h] [--report] [--compare] (SCRIPT | -m MODULE) [ARGS ...]"
     run.add_argument("--report", action="store_true", help="print tfbridge.report() to stderr at exit")
+    run.add_argument("--compare", action="store_true", help=_COMPARE)
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module, and its arguments")
     run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="a script, and its arguments")
     command("explain", "show what is offloaded, and why the rest is not")
@@ -63,6 +64,7 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
+_COMPARE = "run the program twice, without the bridge and then with it, and print both times"
 _SHAPE = "an input's shape, such as 1,224,224,3, with ? for an open size; repeat it for more inputs"
 _DATA = "real inputs in place of random ones: an .npy, .npz or .tfrecord file; repeat it for more inputs"
 

@@ -1,19 +1,21 @@
 """`freeze`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from .. import api, private
 from ..compile.compiler import inputs_read
-from ..frontend.graphs.tracing import Trace, trace
+from ..frontend.graphs import plugin
+from ..frontend.graphs.tracing import Parameter, Trace, trace
+from ..native.direct.plans import host_tensor
 from ..runtime.unattached import UnattachedCluster
 from ..settings import Settings
-from ..translators import Unsupported
+from ..translators import Subgraph, Unsupported
 from . import pure_functions
 from .pure_functions import NotOffloadable, PureFunction
 
@@ -35,29 +37,59 @@ def freeze(fn: Any, /, *args: Any, **settings: object) -> "Frozen":
         raise NotOffloadable(f"cannot freeze {traced.name}: an input is no dense tensor among the arguments given")
     if not all(result is None or isinstance(result, (tf.Tensor, tf.TensorSpec)) for result in results):
         raise NotOffloadable(f"cannot freeze {traced.name}: a result is no dense tensor")
-    return Frozen(traced, pure_functions.extract(traced, wanted, "freeze"), wanted)
+    function = pure_functions.extract(traced, wanted, "freeze")
+    frozen = Frozen(_interface(traced, function), function.subgraph, function.weights, wanted)
+    shapes_known = all(each.shape is not None and None not in each.shape for each in function.parameters)
+    if traced.has_values or (shapes_known and inputs_read(function.subgraph).isdisjoint(range(len(function.examples)))):
+        try:
+            frozen._cluster.compile(function.examples)
+        except Unsupported as error:
+            raise NotOffloadable(f"cannot freeze {traced.name}: {error}") from None
+    return frozen
+
+
+class _Interface(NamedTuple):
+    """How a frozen function is called. It holds nothing of TensorFlow's, nor of the arguments that it was given."""
+
+    name: str
+    parameters: list[Parameter]
+    dtypes: list[str]
+    arguments: Any  # Their structure, with None for each leaf.
+    constants: dict[int, Any]  # The Python values among those leaves, by place.
+    results: Any  # Their structure, with whether each leaf is a tensor.
+
+
+def _interface(traced: Trace, function: PureFunction) -> _Interface:
+    places = [each.leaf for each in function.parameters]
+    return _Interface(
+        traced.name,
+        function.parameters,
+        [example.dtype.name for example in function.examples],
+        tf.nest.map_structure(lambda leaf: None, traced.args),
+        {place: leaf for place, leaf in enumerate(tf.nest.flatten(traced.args)) if place not in places},
+        tf.nest.map_structure(lambda leaf: leaf is not None, traced.function.structured_outputs),
+    )
 
 
 class Frozen:
-    """What `freeze` returns. Any thread may call it, and each call's results are new arrays."""
+    """What `freeze` returns. Any thread may call it, and each call's results are new arrays. It can be pickled."""
 
-    def __init__(self, traced: Trace, function: PureFunction, settings: Settings) -> None:
-        self._name, self._parameters = traced.name, function.parameters
-        count = len(function.parameters)
-        self._cluster = UnattachedCluster(function.subgraph, settings, dict(enumerate(function.weights, count)))
-        self._dtypes = [example.dtype for example in function.examples]
-        places, leaves = [each.leaf for each in function.parameters], tf.nest.flatten(traced.args)
-        self._structure = tf.nest.map_structure(lambda leaf: None, traced.args)
-        self._constants = {place: leaf for place, leaf in enumerate(leaves) if place not in places}
-        self._flat = not any(map(tf.nest.is_nested, traced.args)) and places == list(range(len(leaves)))
-        self._pack = _packer(traced.function.structured_outputs)
+    def __init__(self, interface: _Interface, subgraph: Subgraph, weights: Sequence[Any], settings: Settings) -> None:
+        plugin.ensure_installed()
+        self._interface, self._settings = interface, settings
+        self._name, self._parameters, names, self._structure, self._constants, results = interface
+        self._weights = list(map(host_tensor, weights))  # The cluster holds these very tensors.
+        self._cluster = UnattachedCluster(subgraph, settings, dict(enumerate(self._weights, len(names))))
+        self._dtypes = list(map(np.dtype, names))
+        places = [each.leaf for each in self._parameters]
+        self._flat = all(each is None for each in self._structure) and places == list(range(len(self._structure)))
+        self._pack = _packer(results)
         self._checked: list[tuple[int, ...]] = []  # The shapes of the latest call.
-        shapes_known = all(each.shape is not None and None not in each.shape for each in function.parameters)
-        if traced.has_values or (shapes_known and inputs_read(function.subgraph).isdisjoint(range(count))):
-            try:
-                self._cluster.compile(function.examples)
-            except Unsupported as error:
-                raise NotOffloadable(f"cannot freeze {self._name}: {error}") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy compiles in its first call."""
+        weights = [np.asarray(each) for each in self._weights]
+        return Frozen, (self._interface, self._cluster.subgraph, weights, self._settings)
 
     def __call__(self, *args: Any) -> Any:
         if self._flat and len(args) == len(self._checked) == len(self._dtypes):
@@ -109,12 +141,11 @@ class Frozen:
         return array
 
 
-def _packer(structure: Any) -> Callable[[list[np.ndarray]], Any]:
-    if not tf.nest.is_nested(structure):
+def _packer(template: Any) -> Callable[[list[np.ndarray]], Any]:
+    if not tf.nest.is_nested(template):
         return itemgetter(0)
-    if type(structure) in (list, tuple) and not any(item is None or tf.nest.is_nested(item) for item in structure):
-        return type(structure)
-    template = tf.nest.map_structure(lambda leaf: leaf is not None, structure)
+    if type(template) in (list, tuple) and all(item is True for item in template):
+        return type(template)
     present = tf.nest.flatten(template)
 
     def pack(outputs: list[np.ndarray]) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import Any
 
 from ..basics.registry import TRANSLATORS
 from . import nodes
@@ -44,6 +45,9 @@ class Subgraph:
         self.nodes = {node.name: node for node in graph.node}
         self.inputs = self._numbered(map(input_name, range(len(self.nodes))))
         self.outputs = self._numbered(map(output_name, range(len(self.nodes))))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Subgraph, (self.graph,)
 
     @classmethod
     def build(

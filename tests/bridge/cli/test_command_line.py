@@ -144,6 +144,7 @@ def test_run_passes_on_arguments_and_status(tmp_path):
 
 
 def test_run_a_module_that_raises(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PYTHONPATH", "")  # So that what `run` adds is taken back.
     (tmp_path / "failing_job.py").write_text("import sys\nraise KeyError(sys.argv[1:])")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

@@ -1,3 +1,4 @@
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -113,3 +114,21 @@ def test_refusals(x):
     assert [each.op for each in raised.value.declined] == ["Sin"]
     with pytest.raises(ValueError, match="is 'abacus'"):
         tfbridge.freeze(tf.exp, x, backend="abacus")
+
+
+def test_it_pickles_with_its_weights_and_without_its_example(no_fallback):
+    weight = tf.Variable(np.arange(12, dtype=np.float32).reshape(4, 3))
+
+    def fn(inputs, scale):
+        return {"y": tf.tanh(inputs["x"] @ weight / scale), "nothing": None, "half": tf.cast(weight, tf.bfloat16) * 2}
+
+    example = np.full((2, 4), 0.123, np.float32)
+    frozen = tfbridge.freeze(fn, {"x": example}, 50)
+    expected = frozen({"x": example * 2}, 50)
+    weight.assign(weight * 0)
+    content = pickle.dumps(frozen)
+    assert example.tobytes() not in content
+    copy = pickle.loads(content)
+    np.testing.assert_equal(copy({"x": example * 2}, 50), expected)
+    with pytest.raises(ValueError, match="frozen with the value 50"):
+        copy({"x": example}, 51)
