@@ -148,7 +148,8 @@ class Compiler:
             backend = backend.with_precision_hint(part.precision)
         if part.optimized:
             shared = weight_store.share(model.weights)
-            session, pack = backend.load(replace(model, weights=shared.arrays), part.threads, shared.pack), shared.pack
+            session = backend.load(replace(model, weights=shared.arrays), part.threads, shared.lease)
+            pack = shared.lease.pack
         else:
             session, own_bytes = backend.open(model, part.threads), own_bytes + weight_bytes
         return Engine(backend, session, part.feeds, part.guarded, part.precision, weight_bytes, own_bytes, pack)

@@ -5,7 +5,7 @@ models that are optimized already; the second, by a container of ORT's that sess
 """
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ import xxhash
 
 from .. import forks
 from ..native.engines import ort
+from ..native.host.tensors import is_tensors_memory
 
 _lock = forks.lock()
 _arrays: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
@@ -25,12 +26,29 @@ class Pack(ort.PackedWeights):
     def __init__(self) -> None:
         super().__init__()
         self.sizes: dict[str, int] = {}  # The bytes of each weight that its sessions have had, by digest.
+        self.leases: weakref.WeakSet[Lease] = weakref.WeakSet()
+
+    def worth_joining(self, sizes: Mapping[str, int]) -> int:
+        """The bytes that a session with these weights would share, or 0 if it would keep too many others alive."""
+        common = sum(sizes[key] for key in sizes.keys() & self.sizes.keys())
+        used = set(sizes).union(*(lease.digests for lease in self.leases))
+        unused = sum(size for key, size in self.sizes.items() if key not in used)
+        few = 4 * common <= min(sum(sizes.values()), sum(self.sizes.values()))
+        return 0 if few or 4 * unused > common else common
+
+
+class Lease(ort.PackedWeights):
+    """One session's use of a pack. The session keeps it."""
+
+    def __init__(self, pack: Pack, digests: Iterable[str]) -> None:
+        self.pack, self.pointer, self.digests = pack, pack.pointer, frozenset(digests)
+        pack.leases.add(self)
 
 
 @dataclass(frozen=True)
 class Shared:
     arrays: dict[str, np.ndarray]
-    pack: Pack
+    lease: Lease
 
 
 def share(weights: Mapping[str, np.ndarray]) -> Shared:
@@ -38,14 +56,17 @@ def share(weights: Mapping[str, np.ndarray]) -> Shared:
     digests = {name: digest(array) for name, array in weights.items()}
     sizes = {digests[name]: array.nbytes for name, array in weights.items()}
     with _lock:
-        arrays = {name: _arrays.setdefault(digests[name], array) for name, array in weights.items()}
-        common = {pack: sum(sizes[key] for key in sizes.keys() & pack.sizes.keys()) for pack in _packs}
-        pack = max(common, key=common.__getitem__, default=None)
-        # A few common weights are not worth keeping all the others of that pack alive.
-        if pack is None or 4 * common[pack] <= min(sum(sizes.values()), sum(pack.sizes.values())):
+        # A variable's own memory needs no sharing, and must not stand in for another's: a view may write into it.
+        arrays = {
+            name: array if is_tensors_memory(array) else _arrays.setdefault(digests[name], array)
+            for name, array in weights.items()
+        }
+        gains = {pack: pack.worth_joining(sizes) for pack in _packs}
+        pack = max(gains, key=gains.__getitem__, default=None)
+        if pack is None or not gains[pack]:
             _packs.add(pack := Pack())
         pack.sizes = pack.sizes | sizes
-    return Shared(arrays, pack)
+        return Shared(arrays, Lease(pack, sizes))
 
 
 def digest(array: np.ndarray) -> str:

@@ -1,6 +1,7 @@
 """Every use of a private part of TensorFlow. tests/bridge/test_private.py fails when one of them moves."""
 
 import ctypes
+import gc
 import importlib
 import operator
 import sys
@@ -119,6 +120,66 @@ def load_signatures(folder: str, tags: Sequence[str] | None) -> Any:
         return load_v1_in_v2.load(folder, tags)
 
 
+def array_makers() -> tuple[int, int]:
+    """Where the class of eager tensors keeps the C functions that give arrays of them: a `PyMethodDef`, and a slot."""
+    from tensorflow.python.framework.ops import EagerTensor as kind
+
+    def word(address: int, index: int) -> int:
+        return (ctypes.c_void_p * (index + 1)).from_address(address)[index] or 0
+
+    descriptor = vars(kind)["_numpy_internal"]
+    method = word(id(descriptor), 5) if isinstance(descriptor, type(str.join)) else 0
+    slot = word(id(kind), 20)  # `tp_as_buffer`, whose first function is slot number 1.
+    get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(("PyType_GetSlot", ctypes.pythonapi))
+    if not (method and slot and word(slot, 0) == get_slot(kind, 1)):
+        raise RuntimeError("eager tensors make their arrays in a new way")
+    if ctypes.string_at(word(method, 0)) != b"_numpy_internal":
+        raise RuntimeError("Python's methods have a new layout")
+    return method, slot
+
+
+def show_capsules(listener: Callable[[int], None]) -> None:
+    """`listener` gets the address of each `DLManagedTensor` that TensorFlow exports."""
+    from tensorflow.python import pywrap_tfe
+
+    export = pywrap_tfe.TFE_ToDlpackCapsule
+
+    def shown(tensor: Any) -> Any:
+        if _capsule_name(capsule := export(tensor)) == b"dltensor":
+            listener(_capsule_pointer.__wrapped__(capsule))
+        return capsule
+
+    pywrap_tfe.TFE_ToDlpackCapsule = shown
+
+
+def show_python_op_arguments(listener: Callable[[Any], None]) -> None:
+    """`listener` gets each argument that a graph hands to a `numpy_function` or a `py_function`."""
+    from tensorflow.python.ops.script_ops import FuncRegistry
+
+    call = FuncRegistry.__call__
+
+    def shown(registry: Any, token: Any, device: Any, args: Sequence[Any]) -> Any:
+        for each in args:
+            listener(each)
+        return call(registry, token, device, args)
+
+    FuncRegistry.__call__ = shown
+
+
+def eager_tensors() -> list[Any]:
+    """All that are alive."""
+    from tensorflow.python.framework.ops import EagerTensor as kind
+
+    return [each for each in gc.get_referrers(kind) if type(each) is kind]
+
+
+@contextmanager
+def plain_eager_mode() -> Iterator[None]:
+    """Ops run at once in the block, even while a graph is being built."""
+    with context.eager_mode(), context.execution_mode(context.SYNC):
+        yield
+
+
 # What follows serves the wrappers of calls. It is looked up on first use, so that the rest works if any of it moves.
 
 ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # Asks VarHandleOp for a variable that its handle owns.
@@ -189,11 +250,15 @@ def eager_context_address() -> int:
     return _capsule_pointer(eager._context_handle)
 
 
+def _capsule_name(capsule: Any) -> bytes:
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    return cast(bytes, name(capsule))
+
+
 @cache
 def _capsule_pointer(capsule: Any) -> int:
-    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name))
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, _capsule_name(capsule)))
 
 
 def function_classes() -> tuple[Any, ...]:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from .. import forks, logs, threads
-from . import collector
+from ..native.core import gate, library
+from . import ending
 
 _TIDY_SECONDS = 2.0
 
@@ -37,9 +38,13 @@ class _Worker:
 
     def _work(self) -> None:
         self.ident = threads.get_ident()
+        with contained():
+            self._take_jobs()
+
+    def _take_jobs(self) -> None:
         while not self.closed:
             if self.jobs:
-                with collector.paused(), contained():
+                with contained():
                     self.jobs[0]()
                 self.jobs.popleft()
             elif not self._idle.acquire(timeout=_TIDY_SECONDS) and not self.closed:
@@ -82,16 +87,21 @@ def wait() -> None:
 
 
 def close() -> None:
-    """Wait for the job under way. The others are of no use any more."""
-    wait()
+    """At exit: shut the gate, and stop all work without waiting for it."""
+    library.core().tfbridge_close_gate()
     _worker.closed = True
+    ending.stop_work(wake=lambda: _worker.add(lambda: None))
 
 
 @contextmanager
 def contained() -> Iterator[None]:
-    """Turn a failure into a warning: on our threads there is nobody to raise it to."""
+    """Work on one of our threads, which exit cuts short. A failure is a warning: there is nobody to raise it to."""
     try:
-        yield
+        with ending.stoppable():
+            yield
+    except gate.Abandoned:
+        if ending.is_working():  # An outer block must end too.
+            raise
     except Exception as error:
         logs.debug.debug("unexpected failure", exc_info=True)
         logs.warn_once(f"{error!r}; TensorFlow runs that part instead", key=type(error).__name__)

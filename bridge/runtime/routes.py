@@ -76,7 +76,7 @@ class Route:
             self.id,
             library.array(ctypes.c_int64, compilation.program),
             len(compilation.program) // 4,
-            library.array(layouts.WeightSpec, ((each.input, each.value.pointer, each.by_bytes) for each in weights)),
+            library.array(layouts.WeightSpec, (each.spec() for each in weights)),
             len(weights),
             library.array(layouts.EngineSpec, engines),
             len(engines),

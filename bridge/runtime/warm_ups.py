@@ -2,14 +2,16 @@
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 from .. import threads
 from ..events import Event
 from ..records import ClusterRecord
-from . import background
+from . import background, ending
 
 
 @dataclass
@@ -32,13 +34,18 @@ def warming_up() -> Iterator[None]:
         yield
         return
     warm_up = running[thread] = WarmUp()
+    finish: Callable[[], Any] = partial(ended.announce, warm_up.number)
     try:
-        background.wait()
-        started.announce(warm_up.number)
-        yield
+        with ending.interruptible():
+            background.wait()
+            started.announce(warm_up.number)
+            yield
+    except KeyboardInterrupt:  # The listeners may compile, and Ctrl-C does not wait for that.
+        finish = partial(background.submit, finish)
+        raise
     finally:
         del running[thread]
-        ended.announce(warm_up.number)
+        finish()
 
 
 @contextmanager

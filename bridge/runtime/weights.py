@@ -2,14 +2,16 @@
 
 A resource variable is copy-on-write: while we hold its tensor, an update moves it to another buffer. So a frozen
 weight is current if its address is the same. The exception is a variable that was assigned memory that TensorFlow does
-not own, such as a NumPy array's: that one is compared byte by byte with a copy.
+not own, such as a NumPy array's: that one is compared byte by byte with a copy. So is any other while an array or a
+DLPack capsule shares its memory: see native/host/views.h.
 """
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..native.core.layouts import InputKind
-from ..native.host.tensors import HeldTensor
+from ..native.host import views
+from ..native.host.tensors import Freezing, HeldTensor
 from ..translators import Argument
 
 #: Weights are frozen again after resting through calls that took this many times as long as a compilation.
@@ -20,7 +22,14 @@ _SHORTEST_REST = 0.25  # Seconds of calls.
 class FrozenVariable(NamedTuple):
     input: int
     value: HeldTensor
-    by_bytes: bool
+    freezing: Freezing | None  # None if `value` is a copy to compare with.
+
+    @property
+    def by_bytes(self) -> bool:
+        return self.freezing is None
+
+    def spec(self) -> tuple[int, int, int | None]:
+        return self.input, self.value.pointer, self.freezing.pointer if self.freezing else None
 
 
 class Request(NamedTuple):
@@ -60,11 +69,15 @@ class Weights:
 
     def freeze(self, tensors: list[HeldTensor], chosen: Collection[int]) -> list[FrozenVariable]:
         """The variables among the chosen inputs. One that may change in place is replaced, in `tensors`, by a copy."""
+        views.follow_inplace_ops()
         frozen = []
         for index in sorted(self._variables.intersection(chosen)):
-            if by_bytes := tensors[index].may_change_in_place:
+            if tensors[index].may_change_in_place:
                 tensors[index] = HeldTensor(tensors[index].pointer, copy=True)
-            frozen.append(FrozenVariable(index, tensors[index], by_bytes))
+                frozen.append(FrozenVariable(index, tensors[index], None))
+            else:
+                frozen.append(FrozenVariable(index, tensors[index], freezing := Freezing(tensors[index])))
+                tensors[index] = freezing.readable
         return frozen
 
     def rest_needed(self, compile_seconds: float) -> float:

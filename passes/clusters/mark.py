@@ -25,6 +25,7 @@ from ..analysis.graph import (
     ops_within,
     plain_op,
 )
+from ..analysis.overwritten import views_of_overwritten
 from ..analysis.variables import Variables
 
 _INDEX_TYPES = frozenset(dtype.as_datatype_enum for dtype in (tf.int32, tf.int64, tf.bool))
@@ -57,7 +58,7 @@ class Judge:
 
     def __init__(self, index: Index, context: Context) -> None:
         self._index, self._context, self._options = index, context, context.options
-        self._variables = Variables(index)
+        self._variables, self._overwritten = Variables(index), views_of_overwritten(index)
         self._on_lists = {name for group in context.list_groups for name in group}
         self._operands: dict[Port, probe.Operand] = {}
 
@@ -81,6 +82,8 @@ class Judge:
             return "is disabled by the disabled_ops setting"
         if plain_op(node) in CONTROL_FLOW:
             return self._context.control_flow.get(node.name, "is control flow")
+        if node.name in self._overwritten:
+            return "shares memory that a Python op or an in-place op may write into"
         if node.op in ASSIGNMENTS:
             return _type_objection(node)
         if node.name in index.feedable and not computes(node):

@@ -11,8 +11,8 @@ from tensorflow.python.grappler import tf_optimizer
 
 from support.windows import onednn
 from tfbridge import Tensor, private
-from tfbridge.native.core import library
-from tfbridge.native.direct import plans
+from tfbridge.native.core import binding, library
+from tfbridge.native.host import eager, views
 
 
 def test_the_c_library_has_the_plugin_api():
@@ -54,7 +54,15 @@ def test_what_the_wrappers_of_calls_need():
 
 
 def test_the_layouts_of_tensors_and_variables():
-    assert plans.can_watch_variables() and library.core().tfbridge_knows_tensors()
+    binding.bind()
+    assert eager.can_watch_variables() and library.core().tfbridge_knows_tensors()
+
+
+def test_the_places_where_views_are_made():
+    binding.bind()
+    assert all(private.array_makers()) and views.follow_inplace_ops() >= 12
+    tensor = tf.ones(3)
+    assert any(each is tensor for each in private.eager_tensors())
 
 
 def test_no_other_module_imports_a_private_part():

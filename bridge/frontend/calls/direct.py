@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from ...native.direct import plans
 from ...native.direct.plans import NativeCluster, Plan, PlanBuilder
+from ...native.host.eager import can_watch_variables
 from ...passes.analysis.graph import ASSIGNMENTS, SHARE_BUFFER, Index
 from ...passes.analysis.variables import Variables
 from ...passes.clusters.encapsulate import OP
@@ -75,7 +76,7 @@ class _Planner:
             raise Unsupported("it reads a variable that is none of its inputs")
         if handle not in self._values:
             shapes = argument.attr["_handle_shapes"].list.shape if "_handle_shapes" in argument.attr else []
-            fixed = len(shapes) == 1 and tf.TensorShape(shapes[0]).is_fully_defined() and plans.can_watch_variables()
+            fixed = len(shapes) == 1 and tf.TensorShape(shapes[0]).is_fully_defined() and can_watch_variables()
             at = _position(argument)
             self._values[handle] = self._builder.variable(at, dtype, self._inputs[at], fixed, handle in self._sparse)
         return self._values[handle]

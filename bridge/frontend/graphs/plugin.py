@@ -13,10 +13,10 @@ from typing import Any
 import tensorflow as tf
 
 from ... import counters, events, forks, logs, private, records, threads, versions
-from ...native.core import binding, layouts, library
+from ...native.core import binding, gate, layouts, library
 from ...native.core.layouts import Event
-from ...native.host import grappler
-from ...runtime import background, collector, controllers, warm_ups
+from ...native.host import grappler, views
+from ...runtime import background, controllers, warm_ups
 from ...settings import Settings
 from ...translators.graphdef.nodes import GraphDef
 from . import bypass, graph_cache, pipeline
@@ -102,9 +102,8 @@ def install() -> None:
     binding.bind()
     if not core.tfbridge_knows_tensors():
         logs.warn_once(f"TensorFlow {tf.__version__}'s tensors have a new layout, so each call compares all weights")
-    python = ctypes.pythonapi
-    names = ("Check", "Ensure", "Release", "GetThisThreadState")
-    core.tfbridge_open_gate(_handle, *(getattr(python, f"PyGILState_{name}") for name in names))
+    gate.open_for(_handle)
+    views.follow()
     library.checked(core.tfbridge_register_kernel)
     library.checked(api.TF_LoadPluggableDeviceLibrary, bytes(library.PATH))
     atexit.register(_close)
@@ -134,7 +133,6 @@ def _after_fork() -> None:
 
 
 def _close() -> None:
-    library.core().tfbridge_close_gate()
     background.close()
     events.exiting.announce()
     if _settings is not None:
@@ -146,7 +144,7 @@ def _handle(event: int, payload: int) -> int:
     """Runs on a helper thread while one of TensorFlow's waits. Nothing may escape from it."""
     global _has_threads
     _has_threads = True
-    with collector.paused(), background.contained():
+    with background.contained():
         if event == Event.OPTIMIZE:
             return _optimize(layouts.Optimization.from_address(payload))
         if event == Event.GRAPH_MISSED:

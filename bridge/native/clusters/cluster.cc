@@ -15,6 +15,16 @@ constexpr int64_t kTrialFactor = 20, kTrialSlack = 2'000'000'000;
 
 std::atomic<int64_t> use_clock{0};  // Orders the uses of all routes in the process.
 
+// A call as Python sees it, with all that it points to.
+struct KeptCall {
+  Call call{};
+  std::shared_ptr<Cluster> cluster;
+  Tensors inputs;
+  std::deque<Result> results;
+  std::vector<Attempt> attempts;
+  std::string changed;
+};
+
 template <typename Function>
 Result Timed(Function run) {
   const auto start = std::chrono::steady_clock::now();
@@ -175,13 +185,17 @@ Tensors Cluster::Count(Result result, bool backend) {
 
 int Cluster::Tell(Event event, const Inputs& inputs, const Route* route, int64_t generation,
                   const std::vector<Result*>& results, TF_Status* status) {
-  std::vector<Attempt> attempts;
-  for (const Result* r : results) {
-    attempts.push_back({Pointers(r->outputs), r->error.c_str(), r->outcome, r->nanoseconds, r->copies.data(),
-                        static_cast<int64_t>(r->copies.size())});
+  const auto kept = std::make_shared<KeptCall>();
+  kept->cluster = shared_from_this();
+  for (const TF_Tensor* input : inputs) kept->inputs.push_back(Hold(input));
+  for (const Result* given : results) {
+    Result& r = kept->results.emplace_back(Result{given->outcome, {}, given->error, given->nanoseconds, given->copies});
+    for (const auto& output : given->outputs) r.outputs.push_back(Hold(output.get()));
+    kept->attempts.push_back({Pointers(r.outputs), r.error.c_str(), r.outcome, r.nanoseconds, r.copies.data(),
+                              static_cast<int64_t>(r.copies.size())});
   }
-  const std::string changed = (std::lock_guard(mutex_), changed_);
-  Call call{};
+  kept->changed = (std::lock_guard(mutex_), changed_);
+  Call& call = kept->call;
   call.cluster = id;
   call.generation = generation;
   if (route) {
@@ -193,15 +207,16 @@ int Cluster::Tell(Event event, const Inputs& inputs, const Route* route, int64_t
   call.caller = pthread_self();
   call.graph = {definition.graph.data(), definition.graph.size(), nullptr};
   call.spec = {definition.spec.data(), definition.spec.size(), nullptr};
-  call.inputs = inputs.data();
+  call.inputs = Pointers(kept->inputs);
   call.input_count = inputs.size();
   call.output_count = definition.output_types.size();
-  call.changed = changed.data();
-  call.attempts = attempts.data();
-  call.attempt_count = attempts.size();
-  const int answer = EnterPython(event, &call);
+  call.changed = kept->changed.data();
+  call.attempts = kept->attempts.data();
+  call.attempt_count = kept->attempts.size();
+  const auto answer = EnterPython(event, {kept, &call});
+  if (!answer) return 0;
   if (call.error[0]) tf::SetStatus(status, TF_INTERNAL, call.error);
-  return call.error[0] ? 0 : answer;
+  return call.error[0] ? 0 : *answer;
 }
 
 void Cluster::Add(std::shared_ptr<Route> route, size_t limit) {

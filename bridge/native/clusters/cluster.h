@@ -22,7 +22,7 @@ struct Answer {
   std::shared_ptr<Route> route;  // The one that fitted the call.
 };
 
-class Cluster {
+class Cluster : public std::enable_shared_from_this<Cluster> {
  public:
   Cluster(int64_t id, Definition definition);
   Answer Run(const Inputs& inputs, Mode mode, TF_Status* status);

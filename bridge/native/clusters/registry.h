@@ -7,6 +7,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "../core/forks.h"
 #include "cluster.h"
 
 namespace tfbridge {
@@ -65,5 +66,6 @@ struct Registry {
 };
 
 inline Registry& registry = *new Registry;  // Never freed: kernels may outlive static objects.
+inline const bool registry_is_fork_safe = HoldAcrossForks(registry.mutex);
 
 }  // namespace tfbridge

@@ -20,32 +20,64 @@ int64_t Element(const TF_Tensor* tensor, int64_t index) {
   }
 }
 
+// Set once a view has spoilt a compilation, so that a program which keeps looking at its weights spoils no other.
+std::atomic<bool> compile_from_copies{false};
+
 }  // namespace
+
+TFBRIDGE_EXPORT Freezing* tfbridge_begin_freezing(const TF_Tensor* tensor) {
+  auto watch = Watch::Of(tensor);
+  const int64_t openings = watch->openings();
+  return new Freezing{std::move(watch), openings};
+}
+
+// A new tensor for the compiler to read, or null if it may read the variable's.
+TFBRIDGE_EXPORT TF_Tensor* tfbridge_copy_to_compile(Freezing* freezing, const TF_Tensor* tensor) try {
+  const auto kept = freezing->watch->Copy();
+  auto copy = kept ? Hold(kept.get()) : compile_from_copies ? Duplicate(tensor) : nullptr;
+  freezing->copied = copy != nullptr;
+  return copy.release();
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+TFBRIDGE_EXPORT void tfbridge_end_freezing(Freezing* freezing) { delete freezing; }
 
 FrozenWeight::FrozenWeight(const WeightSpec& spec)
     : input_(spec.input),
       value_(Hold(spec.tensor)),
-      by_bytes_(spec.by_bytes),
-      buffer_(by_bytes_ ? nullptr : BufferOf(value_.get())) {}
+      watch_(spec.freezing ? spec.freezing->watch : nullptr),
+      spoilt_(watch_ && !spec.freezing->copied && watch_->openings() != spec.freezing->openings),
+      buffer_(watch_ && !spoilt_ ? BufferOf(value_.get()) : nullptr) {
+  if (spoilt_) compile_from_copies = true;
+}
+
+const void* FrozenWeight::buffer() const {
+  const void* buffer = buffer_;
+  if (!buffer || !watch_->steady()) return nullptr;
+  const auto latest = Latest();
+  return !latest || latest->steady() ? buffer : nullptr;
+}
 
 bool FrozenWeight::Unchanged(const Inputs& inputs) const {
   const TF_Tensor *now = inputs[input_], *then = value_.get();
+  if (watch_ && (spoilt_ || !watch_->Unchanged())) return false;
   if (now == then) return true;
   const int rank = tf::NumDims(now);
   if (rank != tf::NumDims(then)) return false;
   for (int axis = 0; axis < rank; ++axis) {
     if (tf::Dim(now, axis) != tf::Dim(then, axis)) return false;
   }
-  if (by_bytes_) return SameBytes(now, then);
-  if (tf::TensorData(now) == tf::TensorData(then)) return true;
-  const auto latest = std::atomic_load(&latest_);
-  if (latest && tf::TensorData(now) == tf::TensorData(latest.get())) return true;
+  if (!watch_) return SameBytes(now, then);
+  if (tf::TensorData(now) == watch_->data()) return true;
+  if (const auto latest = Latest(); latest && tf::TensorData(now) == latest->data()) return latest->Unchanged();
   if (!SameBytes(now, then)) return false;
   static std::mutex moving;  // Keeps `latest_` and `buffer_` in step.
   if (std::unique_lock lock(moving, std::try_to_lock); lock && !MayChangeInPlace(now)) {
-    const std::shared_ptr<TF_Tensor> held = Hold(now);
-    buffer_ = BufferOf(held.get());
-    std::atomic_store(&latest_, held);
+    buffer_ = nullptr;
+    std::atomic_store(&latest_, Watch::Of(now));
+    moved_ = true;
+    buffer_ = BufferOf(now);
   }
   return true;
 }

@@ -5,8 +5,16 @@
 #include <deque>
 
 #include "../engines/engine.h"
+#include "../host/views.h"
 
 namespace tfbridge {
+
+// The watch on a variable's value from the start of its compilation.
+struct Freezing {
+  std::shared_ptr<const Watch> watch;
+  int64_t openings;
+  bool copied = false;  // The compiler reads a copy, which no view reaches.
+};
 
 // A variable's value that was compiled in.
 class FrozenWeight {
@@ -16,14 +24,18 @@ class FrozenWeight {
   bool Unchanged(const Inputs& inputs) const;
   int64_t input() const { return input_; }
   TF_Tensor* value() const { return value_.get(); }
-  const void* buffer() const { return buffer_; }  // A variable that has this buffer has this value. It may be null.
+  const void* buffer() const;  // A variable that has this buffer has this value. It may be null.
 
  private:
+  std::shared_ptr<const Watch> Latest() const { return moved_ ? std::atomic_load(&latest_) : nullptr; }
+
   int64_t input_;
   Owned<TF_Tensor> value_;
-  bool by_bytes_;
+  std::shared_ptr<const Watch> watch_;  // Of `value_`. Null if that is a copy to compare with.
+  bool spoilt_;                         // A view may have changed it while it was being compiled.
   // Where the variable was last seen with this value. Holding that keeps its address from being used again.
-  mutable std::shared_ptr<TF_Tensor> latest_;
+  mutable std::shared_ptr<const Watch> latest_;
+  mutable std::atomic<bool> moved_{false};
   mutable std::atomic<const void*> buffer_;
 };
 

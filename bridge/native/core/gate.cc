@@ -1,13 +1,14 @@
 #include "gate.h"
 
-#include <pthread.h>
-
 #include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <system_error>
 #include <thread>
+
+#include "python.h"
+#include "stalls.h"
 
 namespace tfbridge {
 
@@ -17,95 +18,120 @@ std::atomic<int64_t> tfbridge_chore_nanoseconds{0};
 
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 // A graph that is turned away is never offered again. So a thread that came from Python, and needs the GIL anyway to
 // return, waits far longer for it.
 constexpr std::chrono::seconds kPatience{1}, kPatienceOfPythonThreads{60};
+constexpr std::chrono::milliseconds kBetweenLooks{10};
+constexpr int kLooksAtSleepers = 3;
 
-struct Python {
-  int (*handle)(int event, void* payload);
-  int (*holds_gil)();
-  int (*take_gil)();
-  void (*release_gil)(int);
-  void* (*thread_state)();
-} python;
-
-std::atomic<int> working{0};
-std::atomic<int> abandoned{0};  // Helper threads still waiting for a GIL that their caller gave up on.
+int (*handle)(int event, void* payload);
+std::atomic<bool> closed{false};
+thread_local bool has_closed = false;  // Later exit handlers may still use `freeze`: Python outlasts their visits.
+std::atomic<int> entering{0};   // Helper threads that do not have the GIL yet.
+std::atomic<int> abandoned{0};  // Those of them whose caller has given up.
 
 struct Visit {
-  Work work;
+  Event event;
+  std::shared_ptr<void> payload;
   std::mutex mutex;
   std::condition_variable changed;
-  enum { kWaiting, kRunning, kDone, kAbandoned } state = kWaiting;
+  enum { kEntering, kRunning, kDone, kAbandoned } state = kEntering;
+  bool tell_of_missed_graph = false;
   int answer = 0;
 };
 
-void Help(const std::shared_ptr<Visit>& visit, Event event, void* payload) {
+void Help(const std::shared_ptr<Visit>& visit) {
+  const OwnThread own;
   std::fesetenv(FE_DFL_ENV);  // Inherited from a TensorFlow thread, which flushes denormals; NumPy would notice.
-  const int gil = python.take_gil();
+  const int gil = py::Enter();
+  --entering;
   std::unique_lock lock(visit->mutex);
-  if (visit->state == Visit::kAbandoned) {
-    --abandoned;
-    if (event == Event::kOptimize && enabled) python.handle(static_cast<int>(Event::kGraphMissed), nullptr);
-  } else {
-    visit->state = Visit::kRunning;
-    lock.unlock();
-    visit->answer = python.handle(static_cast<int>(event), payload);
-    lock.lock();
-  }
+  const bool wanted = visit->state != Visit::kAbandoned;
+  visit->state = Visit::kRunning;
   lock.unlock();
-  python.release_gil(gil);
+  if (!wanted) --abandoned;
+  if (wanted) visit->answer = handle(static_cast<int>(visit->event), visit->payload.get());
+  if (!wanted && visit->tell_of_missed_graph && enabled) handle(static_cast<int>(Event::kGraphMissed), nullptr);
+  py::Leave(gil);
+  visit->payload.reset();
   lock.lock();
   visit->state = Visit::kDone;
   visit->changed.notify_one();
 }
 
+bool StartHelper(const std::shared_ptr<Visit>& visit) {
+  ++entering;
+  try {
+    if (!closed || has_closed) return std::thread(Help, visit).detach(), true;
+  } catch (const std::system_error&) {
+  }
+  --entering;
+  return false;
+}
+
+// Returns false if it gives up.
+bool Await(Visit& visit, bool patient) {
+  const auto deadline = Clock::now() + (patient ? kPatienceOfPythonThreads : kPatience);
+  CollectorWatch collector;
+  int looks_at_sleepers = 0;
+  std::unique_lock lock(visit.mutex);
+  while (!visit.changed.wait_for(lock, kBetweenLooks, [&] { return visit.state == Visit::kDone; })) {
+    const bool ending = (closed && !has_closed) || Interruptible::Interrupted();
+    if (visit.state == Visit::kRunning) {
+      if (ending || collector.Stalled() > kPatience) return false;
+      continue;
+    }
+    // A converter holds the GIL while it waits for TensorFlow's threads. Its graphs are no loss.
+    looks_at_sleepers = !patient && OthersAreAsleep() ? looks_at_sleepers + 1 : 0;
+    const bool too_long = Clock::now() > deadline;
+    if (ending || too_long || looks_at_sleepers == kLooksAtSleepers) {
+      visit.tell_of_missed_graph = too_long && visit.event == Event::kOptimize;
+      visit.state = Visit::kAbandoned;
+      ++abandoned;
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
-Work::Work() : allowed((++working, enabled.load() || admitted)) {}
-Work::~Work() { --working; }
-
-int EnterPython(Event event, void* payload) {
-  auto visit = std::make_shared<Visit>();
-  if (!visit->work.allowed || python.holds_gil()) return 0;
-  const bool patient = event == Event::kOptimize && python.thread_state();
-  if (abandoned > 0 && !patient) return 0;
-  const auto start = std::chrono::steady_clock::now();
-  try {
-    std::thread(Help, visit, event, payload).detach();
-  } catch (const std::system_error&) {
-    return 0;
-  }
-  std::unique_lock lock(visit->mutex);
-  const auto done = [&] { return visit->state == Visit::kDone; };
-  const auto patience = patient ? kPatienceOfPythonThreads : kPatience;
-  if (!visit->changed.wait_for(lock, patience, done) && visit->state == Visit::kWaiting) {
-    visit->state = Visit::kAbandoned;
-    ++abandoned;
-    return 0;
-  }
-  visit->changed.wait(lock, done);
-  tfbridge_chore_nanoseconds += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
-  return visit->answer;
+std::optional<int> EnterPython(Event event, std::shared_ptr<void> payload) {
+  if (!(enabled || admitted) || py::HoldsGil()) return {};
+  const bool patient = event == Event::kOptimize && py::ThreadState();
+  if ((abandoned > 0 && !patient) || Interruptible::Interrupted()) return {};
+  const Interruptible interruptible;
+  const auto start = Clock::now();
+  const auto visit = std::make_shared<Visit>();
+  visit->event = event;
+  visit->payload = std::move(payload);
+  if (!StartHelper(visit)) return {};
+  const bool done = Await(*visit, patient);
+  tfbridge_chore_nanoseconds += std::chrono::nanoseconds(Clock::now() - start).count();
+  return done ? std::optional(visit->answer) : std::nullopt;
 }
 
-TFBRIDGE_EXPORT void tfbridge_open_gate(int (*handle)(int, void*), int (*holds_gil)(), int (*take_gil)(),
-                                        void (*release_gil)(int), void* (*thread_state)()) {
-  python = {handle, holds_gil, take_gil, release_gil, thread_state};
-  pthread_atfork(nullptr, nullptr, [] {  // The child has none of the threads that were working.
-    enabled = false;
-    working = abandoned = 0;
-  });
+void ForgetOtherThreads() {
+  enabled = false;
+  working = entering = abandoned = 0;
+  ForgetInterrupts();
+  ForgetCollection();
 }
 
-TFBRIDGE_EXPORT void tfbridge_set_enabled(int on) { enabled = on; }
+TFBRIDGE_EXPORT void tfbridge_open_gate(int (*handler)(int, void*)) { handle = handler; }
+
+TFBRIDGE_EXPORT void tfbridge_set_enabled(int on) { enabled = on && !closed; }
 
 TFBRIDGE_EXPORT void tfbridge_admit_thread(int on) { admitted = on; }
 
-// Called at exit, without the GIL.
+// Called at exit, without the GIL. A thread that entered Python after its end would crash.
 TFBRIDGE_EXPORT void tfbridge_close_gate() {
+  closed = has_closed = true;
   enabled = false;
-  while (working > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  while (entering > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  PrepareToExit();
 }
 
 }  // namespace tfbridge

@@ -38,7 +38,7 @@ std::string Describe() {
   S(EngineSpec) F(EngineSpec, id) F(EngineSpec, session) F(EngineSpec, feeds) F(EngineSpec, feed_count)
   F(EngineSpec, guarded) F(EngineSpec, finite_only) F(EngineSpec, memory) F(EngineSpec, environment)
   F(EngineSpec, kinds) F(EngineSpec, mirror_bytes)
-  S(WeightSpec) F(WeightSpec, input) F(WeightSpec, tensor) F(WeightSpec, by_bytes)
+  S(WeightSpec) F(WeightSpec, input) F(WeightSpec, tensor) F(WeightSpec, freezing)
   S(RouteSpec) F(RouteSpec, id) F(RouteSpec, program) F(RouteSpec, steps) F(RouteSpec, weights)
   F(RouteSpec, weight_count) F(RouteSpec, engines) F(RouteSpec, engine_count) F(RouteSpec, trial_bytes)
   S(RouteState) F(RouteState, chosen) F(RouteState, on_trial) F(RouteState, review_at) F(RouteState, dropped_engines)

@@ -90,7 +90,7 @@ EngineSpec = _structure(
     kinds=POINTER(c_int64),
     mirror_bytes=c_int64,
 )
-WeightSpec = _structure("WeightSpec", input=c_int64, tensor=c_void_p, by_bytes=c_int64)
+WeightSpec = _structure("WeightSpec", input=c_int64, tensor=c_void_p, freezing=c_void_p)
 RouteSpec = _structure(
     "RouteSpec",
     id=c_int64,

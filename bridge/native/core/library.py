@@ -15,7 +15,14 @@ PATH = Path(__file__).parents[1] / "libtfbridge.so"
 _P = c_void_p
 _CORE = {
     "tfbridge_bind": (c_char_p, _P, _P),
-    "tfbridge_open_gate": (None, Handler, _P, _P, _P, _P),
+    "tfbridge_open_gate": (None, Handler),
+    "tfbridge_bind_python": (c_char_p, _P),
+    "tfbridge_note_collection": (None, py_object, py_object),
+    "tfbridge_begin_own_thread": (_P,),
+    "tfbridge_end_own_thread": (None, _P),
+    "tfbridge_begin_interruptible": (_P,),
+    "tfbridge_end_interruptible": (None, _P),
+    "tfbridge_call_with_item": (c_int, _P, _P, _P, _P),
     "tfbridge_set_enabled": (None, c_int),
     "tfbridge_admit_thread": (None, c_int),
     "tfbridge_close_gate": (None,),
@@ -37,7 +44,16 @@ _CORE = {
     "tfbridge_hold": (_P, _P, c_int),
     "tfbridge_knows_tensors": (c_int,),
     "tfbridge_may_change_in_place": (c_int, _P),
-    "tfbridge_bind_eager": (c_char_p, _P, _P, _P),
+    "tfbridge_distrust_memory": (None,),
+    "tfbridge_follow_arrays": (None, py_object, _P, _P),
+    "tfbridge_follow_array": (None, py_object),
+    "tfbridge_follow_capsule": (None, _P),
+    "tfbridge_follow_inplace_ops": (c_int, _P),
+    "tfbridge_find_earlier_views": (c_int64, py_object, py_object),
+    "tfbridge_begin_freezing": (_P, _P),
+    "tfbridge_copy_to_compile": (_P, _P, _P),
+    "tfbridge_end_freezing": (None, _P),
+    "tfbridge_bind_eager": (c_char_p, _P, _P),
     "tfbridge_learn_variable_layout": (c_int, py_object, py_object),
     "tfbridge_new_plan": (_P, POINTER(layouts.PlanSpec)),
     "tfbridge_delete_plan": (None, _P),
@@ -76,7 +92,7 @@ _SLOW = frozenset(
         "tfbridge_trim_memory",
         "tfbridge_call_on_device",
         "tfbridge_mirrored_bytes",
-        "TF_InferStatically",
+        "tfbridge_call_with_item",
         "TF_LoadPluggableDeviceLibrary",
     ]
 )
@@ -103,7 +119,10 @@ def core() -> Any:
             f"tfbridge's native library {PATH} was built from other source ({', '.join(wrong[:3])} differ); "
             "build it again with `pip install .`"
         )
-    return _declare(PATH, _CORE)
+    found = _declare(PATH, _CORE)
+    if missing := found.tfbridge_bind_python(ctypes.pythonapi._handle):
+        raise RuntimeError(f"this Python lacks {missing.decode()}, which tfbridge needs")
+    return found
 
 
 @cache

@@ -45,7 +45,7 @@ struct Step {
 // A graph that Grappler offers.
 struct Optimization {
   const TF_Buffer* graph;
-  const void* item;
+  const void* item;  // For `tfbridge_call_with_item`.
   TF_Buffer* result;
   pthread_t caller;
 };
@@ -98,7 +98,7 @@ struct EngineSpec {
 struct WeightSpec {
   int64_t input;
   const TF_Tensor* tensor;
-  int64_t by_bytes;  // The variable's buffer may be written in place, so `tensor` is a copy to compare with.
+  const struct Freezing* freezing;  // Null if the variable's memory is not TensorFlow's: `tensor` is then a copy.
 };
 
 struct RouteSpec {

@@ -197,12 +197,9 @@ PyObject* Plan::Results(Frame& frame) const {
 }
 
 // Returns the name of a function that is missing, or null.
-TFBRIDGE_EXPORT const char* tfbridge_bind_eager(void* python, void* tensorflow, void* const* private_functions) {
+TFBRIDGE_EXPORT const char* tfbridge_bind_eager(void* tensorflow, void* const* private_functions) {
 #define BIND(function, library, symbol) \
   if (!(function = reinterpret_cast<decltype(function)>(dlsym(library, symbol)))) return symbol;
-#define X(name, symbol, result, parameters) BIND(py::name, python, symbol)
-  TFBRIDGE_PYTHON_FUNCTIONS(X)
-#undef X
 #define X(name, symbol, result, parameters) BIND(eager::name, tensorflow, symbol)
   TFBRIDGE_EAGER_FUNCTIONS(X)
 #undef X

@@ -5,7 +5,7 @@ import os
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ... import private
 from ...translators.graphdef.nodes import NodeDef
 from ..core import binding, layouts, library
 from ..core.layouts import Mode
+from ..host import eager
 
 
 class NativeCluster:
@@ -113,25 +114,10 @@ def as_arrays(answer: Any) -> list[np.ndarray]:
     raise tf.compat.v1.errors.exception_type_from_error_code(code)(None, None, message.decode(errors="replace"))
 
 
-@cache
 def bind() -> None:
     """Raises if this TensorFlow lacks something that a plan needs."""
     binding.bind()
-    functions = library.array(ctypes.c_void_p, private.eager_tensor_functions())
-    python, tensorflow = ctypes.pythonapi._handle, library.tensorflow()._handle
-    if missing := library.core().tfbridge_bind_eager(python, tensorflow, functions):
-        raise RuntimeError(f"TensorFlow {tf.__version__} lacks {missing.decode()}")
-
-
-@cache
-def can_watch_variables() -> bool:
-    """Whether a plan can tell that a variable is unchanged without reading it. If not, it reads them all each time."""
-    bind()
-    with tf.device("CPU:0"):
-        handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[16], shared_name=private.ANONYMOUS_NAME)
-        tf.raw_ops.AssignVariableOp(resource=handle, value=tf.fill([16], 1.0))
-        value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
-    return bool(library.core().tfbridge_learn_variable_layout(handle, value))
+    eager.bind()
 
 
 def _delete(pointer: int, process: int) -> None:

@@ -3,7 +3,6 @@
 // ORT's arena is no use here: one result that TensorFlow keeps would pin all of it. With plain malloc, each run faults
 // its large temporaries in again, page by page. So large blocks get huge pages, and some are kept for reuse.
 #include <malloc.h>
-#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include <unordered_map>
 
 #include "../core/api.h"
+#include "../core/forks.h"
 
 namespace tfbridge {
 namespace {
@@ -35,6 +35,7 @@ struct Pool {
   size_t kept_bytes = 0;
 };
 Pool& pool = *new Pool;  // Never freed: results may outlive static objects.
+const bool fork_safe = HoldAcrossForks(pool.mutex);
 
 void* Map(size_t size) {
   void* mapped = mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -106,8 +107,6 @@ TFBRIDGE_EXPORT void tfbridge_trim_memory() {
 }
 
 TFBRIDGE_EXPORT const void* tfbridge_allocator(const OrtMemoryInfo* memory) {
-  const auto unlock = [] { pool.mutex.unlock(); };
-  pthread_atfork([] { pool.mutex.lock(); }, unlock, unlock);  // Or a child could find it locked for good.
   return new Allocator{1, AllocateOrThrow, Free, [](const Allocator* self) { return self->memory; }, {}, memory};
 }
 

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "../host/internals.h"
+
 namespace tfbridge {
 namespace {
 
@@ -24,6 +26,7 @@ std::mutex& DeviceMutex() { return table.mutex; }
 
 Mirror::Mirror(const OrtMemoryInfo* memory, Owned<TF_Tensor> host, Owned<OrtValue> device, const void* maker)
     : key_(KeyOf(memory, host.get())), maker_(maker), host_(std::move(host)), device_(std::move(device)) {
+  if (!MayChangeInPlace(host_.get())) watch_ = Watch::Of(host_.get());
   table.by_host[key_] = this;
   place_ = table.by_use.insert(table.by_use.end(), this);
   table.bytes += std::get<size_t>(key_);
@@ -32,6 +35,7 @@ Mirror::Mirror(const OrtMemoryInfo* memory, Owned<TF_Tensor> host, Owned<OrtValu
 std::shared_ptr<Mirror> Mirror::Find(const OrtMemoryInfo* memory, const TF_Tensor* host) {
   const auto at = table.by_host.find(KeyOf(memory, host));
   if (at == table.by_host.end()) return nullptr;
+  if (const auto& watch = at->second->watch_; watch && !watch->Unchanged()) return at->second->Evict(), nullptr;
   table.by_use.splice(table.by_use.end(), table.by_use, at->second->place_);
   return at->second->shared_from_this();
 }
@@ -53,6 +57,7 @@ void Mirror::Evict() {
   table.by_use.erase(place_);
   table.bytes -= std::get<size_t>(key_);
   host_.reset();
+  watch_.reset();
   device_.reset();
 }
 

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "../core/api.h"
+#include "../host/views.h"
 
 namespace tfbridge {
 
@@ -13,7 +14,8 @@ namespace tfbridge {
 std::mutex& DeviceMutex();
 
 // A device tensor with the same bytes as a host tensor. Holding the latter keeps TensorFlow from writing to it, so
-// the same address means the same value. Engines own mirrors; one that has been evicted is empty.
+// the same address means the same value, unless its watch says otherwise. Engines own mirrors; one that has been
+// evicted is empty.
 class Mirror : public std::enable_shared_from_this<Mirror> {
  public:
   using Key = std::tuple<const OrtMemoryInfo*, const void*, size_t>;  // The device, the host address, the bytes.
@@ -35,6 +37,7 @@ class Mirror : public std::enable_shared_from_this<Mirror> {
   const Key key_;
   const void* const maker_;
   Owned<TF_Tensor> host_;
+  std::shared_ptr<const Watch> watch_;  // Null for memory that is not TensorFlow's.
   Owned<OrtValue> device_;
   std::list<Mirror*>::iterator place_;
 };

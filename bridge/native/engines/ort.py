@@ -257,6 +257,7 @@ class _Loan:
 
 _engine_ids = itertools.count(1)
 _borrowed: dict[int, list[object]] = {}  # What each session that was handed over still needs.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_borrowed))  # A daemon thread may be running one while Python finalizes.
 
 
 def forget_released() -> None:

@@ -4,20 +4,21 @@ import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from typing import Any
 
 from ... import private
 from ...translators.lookup.probe import PartialShape
-from ..core import library
+from ..core import gate, library
 from ..core.layouts import Buffer
 from ..core.library import checked
 
 
 def preserved_nodes(item: int) -> frozenset[str]:
     api, count, size = library.tensorflow(), ctypes.c_int(), ctypes.c_size_t()
-    checked(api.TF_GetNodesToPreserveListSize, item, ctypes.byref(count), ctypes.byref(size))
+    checked(_with_item(item, api.TF_GetNodesToPreserveListSize), None, ctypes.byref(count), ctypes.byref(size))
     names, lengths = (ctypes.c_void_p * count.value)(), (ctypes.c_size_t * count.value)()
     storage = ctypes.create_string_buffer(size.value)
-    checked(api.TF_GetNodesToPreserveList, item, names, lengths, count, storage, size)
+    checked(_with_item(item, api.TF_GetNodesToPreserveList), None, names, lengths, count.value, storage, size.value)
     return frozenset(ctypes.string_at(name, length).decode() for name, length in zip(names, lengths))
 
 
@@ -25,12 +26,12 @@ def preserved_nodes(item: int) -> frozenset[str]:
 def inferred_shapes(item: int) -> Iterator[Callable[[str], list[PartialShape]]]:
     """A function from a node's name to its outputs' shapes. They only guide marking: kernels see the real ones."""
     api = library.tensorflow()
-    properties = api.TF_NewGraphProperties(item)
+    properties = _with_item(item, api.TF_NewGraphProperties)()
 
     @cache
     def infer() -> None:
         with suppress(RuntimeError):  # An inconsistent graph has no shapes, and TensorFlow will say why when it runs.
-            checked(api.TF_InferStatically, properties, True, False, False, False)
+            checked(_with_item(item, api.TF_InferStatically), properties, 1, 0, 0, 0)
 
     @cache
     def shapes(name: str) -> list[PartialShape]:
@@ -50,6 +51,18 @@ def inferred_shapes(item: int) -> Iterator[Callable[[str], list[PartialShape]]]:
         yield shapes
     finally:
         api.TF_DeleteGraphProperties(properties)
+
+
+def _with_item(item: int, function: Any) -> Callable[..., int | None]:
+    """The function, made safe against Grappler's giving up on us. A first argument of None stands for its item."""
+
+    def call(*arguments: Any) -> int | None:
+        result, words = ctypes.c_void_p(), (ctypes.c_void_p * 7)(*(ctypes.cast(a, ctypes.c_void_p) for a in arguments))
+        if not library.core().tfbridge_call_with_item(item, ctypes.byref(result), function, words):
+            raise gate.Abandoned
+        return result.value
+
+    return call
 
 
 def _shape(serialized: bytes) -> PartialShape:

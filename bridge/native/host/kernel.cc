@@ -1,6 +1,4 @@
 // Registers the cluster op and its kernel.
-#include <pthread.h>
-
 #include <algorithm>
 
 #include "../clusters/registry.h"
@@ -73,8 +71,6 @@ void Compute(void* state, TF_OpKernelContext* context) {
 }  // namespace
 
 TFBRIDGE_EXPORT void tfbridge_register_kernel(TF_Status* status) {
-  const auto unlock = [] { registry.mutex.unlock(); };
-  pthread_atfork([] { registry.mutex.lock(); }, unlock, unlock);  // Or a child could find it locked for good.
   void* op = tf::NewOpDefinitionBuilder(kOp);
   tf::OpDefinitionBuilderAddInput(op, "inputs: Tin");
   tf::OpDefinitionBuilderAddOutput(op, "outputs: Tout");

@@ -45,5 +45,27 @@ class HeldTensor:
         return view
 
 
+class Freezing:
+    """Notices writes through views of a variable's value, from now on and for as long as it is frozen."""
+
+    def __init__(self, tensor: HeldTensor) -> None:
+        core = library.core()
+        self.pointer: int = core.tfbridge_begin_freezing(tensor.pointer)
+        weakref.finalize(self, core.tfbridge_end_freezing, self.pointer).atexit = False
+        #: What the compiler reads: the tensor, or a copy if a view might change it meanwhile.
+        self.readable = tensor
+        if copy := core.tfbridge_copy_to_compile(self.pointer, tensor.pointer):
+            self.readable = HeldTensor(copy)
+            library.tensorflow().TF_DeleteTensor(copy)
+
+
+def is_tensors_memory(array: np.ndarray) -> bool:
+    """Whether it is a view that `HeldTensor.numpy` gave, or one of that."""
+    base: Any = array
+    while isinstance(base, np.ndarray | memoryview):
+        base = base.base if isinstance(base, np.ndarray) else base.obj
+    return isinstance(getattr(base, "owner", None), HeldTensor)
+
+
 def inputs_of(call: Any) -> list[HeldTensor]:
     return [HeldTensor(pointer) for pointer in call.inputs[: call.input_count]]

@@ -2,6 +2,8 @@
 
 import gc
 import subprocess
+import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, function, run_script
 from support.cases import aligned, floats
 from tfbridge.native.core import library
-from tfbridge.runtime import collector, controller
+from tfbridge.runtime import controller
 
 v1 = tf.compat.v1
 
@@ -208,17 +210,44 @@ def test_a_busy_interpreter_and_a_main_thread_that_has_returned():
     assert done.stdout.split() == ["1", "1"]
 
 
-def test_the_collector_stays_as_the_program_sets_it():
-    before = gc.get_threshold()
-    with collector.paused():
-        gc.disable()
+def test_the_collector_stays_as_the_program_sets_it(monkeypatch):
+    before, seen, on_miss = gc.get_threshold(), [], controller.ClusterController.on_miss
+
+    def spy(*args):
+        seen.append((gc.isenabled(), gc.get_threshold()))
+        gc.disable(), gc.set_threshold(123)
+        return on_miss(*args)
+
+    monkeypatch.setattr(controller.ClusterController, "on_miss", spy)
     try:
-        assert not gc.isenabled() and gc.get_threshold() == before
-        with collector.paused():
-            gc.enable(), gc.set_threshold(123)
-        assert gc.isenabled() and gc.get_threshold() == (123, *before[1:])
+        with bridged():
+            function(lambda x: x * 2 + 1)(floats(3))
+        assert seen == [(True, before)] and not gc.isenabled() and gc.get_threshold() == (123, *before[1:])
     finally:
         gc.enable(), gc.set_threshold(*before)
+
+
+def test_our_thread_may_collect_the_iterator_that_is_waiting_for_it(monkeypatch):
+    dropped, collected, on_miss = threading.Event(), threading.Event(), controller.ClusterController.on_miss
+
+    def collect(*args):
+        if not collected.is_set():
+            entered.set(), dropped.wait(), gc.collect(), collected.set()
+        return on_miss(*args)
+
+    monkeypatch.setattr(controller.ClusterController, "on_miss", collect)
+    entered = threading.Event()
+    with bridged():
+        # The first element does not reach the cluster, so that asking for it starts the prefetching and returns.
+        rest = tf.data.Dataset.from_tensors(floats(8)).map(lambda x: tf.sin(x) + 1)
+        cycle = [iter(tf.data.Dataset.from_tensors(floats(8)).concatenate(rest).prefetch(2))]
+        cycle.append(cycle), next(cycle[0]), entered.wait()
+        gone = weakref.ref(cycle[0])
+        del cycle
+        dropped.set()
+        assert collected.wait(120) and gone() is None
+        assert_close(list(rest), [np.sin(floats(8)) + 1])
+        assert tfbridge.stats().backend_runs
 
 
 def test_the_fallback_needs_no_static_shapes():

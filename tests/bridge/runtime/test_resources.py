@@ -59,6 +59,19 @@ def test_traces_share_one_copy_of_the_weights():
         assert pack() is None
 
 
+def test_new_versions_that_keep_a_backbone_do_not_pile_up():
+    backbone, x = tf.Variable(floats(512, 512)), floats(1, 512)
+    with bridged():
+        for version in range(1, 7):
+            head = tf.Variable(floats(512, 512, seed=version))
+            (new := function(lambda x, head=head: tf.tanh(x @ backbone) @ head))(x)
+            serving = new  # The old version goes only now.
+            gc.collect(), controllers.tidy()
+        (route,) = live_routes()
+        assert serving and sum(route._sizes[0][2].sizes.values()) <= 3 << 20
+        assert_offloaded()
+
+
 def test_a_packed_weight_is_let_go_and_any_other_is_kept():
     cpu = backends.resolve("cpu")[0]
     b = Builder(cpu.target)
@@ -152,7 +165,7 @@ def test_one_pool_serves_all_and_works_without_its_threads():
         print([f(x).numpy()[0, 0] for f in functions] == [301] * 5, workers())
 
         from tfbridge import backends, translators
-        from tfbridge.translators.model import write
+        from tfbridge.translators.ir.model import write
         cpu = backends.resolve("cpu")[0]
         b = translators.Builder(cpu.target)
         fed = b.value(x.dtype, x.shape)
