@@ -22,6 +22,8 @@ class Effect(enum.Enum):
     OTHER = enum.auto()  # Anything, as far as we know.
 
 
+_UNKNOWN = tf.errors.NotFoundError, RuntimeError  # Which one an unknown op raises depends on the version.
+
 _GENERATOR = r"Rng(ReadAnd)?Skip|Stateful(Uniform|StandardNormal|TruncatedNormal|Random).*"
 
 #: The first match counts. Any other op is pure, unless TensorFlow calls it stateful or it takes a reference.
@@ -46,7 +48,10 @@ _TABLE = {
 
 def effect_of(op: str) -> Effect:
     """An op that TensorFlow does not know is the name of a function."""
-    return Effect.CALLS if op_def(op) is None else _effect_of_known(op)
+    try:
+        return _effect_of_known(op)
+    except _UNKNOWN:
+        return Effect.CALLS
 
 
 def is_pure(op: str) -> bool:
@@ -75,18 +80,19 @@ def op_def(op: str) -> Any:
     """The op's `OpDef`, or None for a function call, or an op whose library has not been loaded yet."""
     try:
         return _registered(op)
-    except (tf.errors.NotFoundError, RuntimeError):  # Which one depends on the version.
+    except _UNKNOWN:
         return None
 
 
 @cache
 def _effect_of_known(op: str) -> Effect:
+    definition = _registered(op)
     for effect, pattern in _TABLE.items():
         if re.fullmatch(pattern, op):
             return effect
-    if op_def(op).is_stateful:
+    if definition.is_stateful:
         return Effect.OTHER
-    return Effect.WRITES_OTHER if any(argument.is_ref for argument in op_def(op).input_arg) else Effect.PURE
+    return Effect.WRITES_OTHER if any(argument.is_ref for argument in definition.input_arg) else Effect.PURE
 
 
 @cache

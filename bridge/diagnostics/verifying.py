@@ -157,7 +157,7 @@ class _BackendRun:
         self._owner = tf.Graph()  # Python functions can be called from any graph while the one that made them lives.
 
     def edit(self, graph: GraphDef, context: Context) -> GraphDef:
-        context.options = replace(context.options, whole_loops=self._whole_loops)
+        context.options = replace(context.options, whole_loops=self._whole_loops, late_errors=False)
         result = rewritten(self._traced, _seeded(graph), context, self._settings)
         self.has_whole_loops = bool(context.loops)
         self._nodes, self._reasons = {node.name: node for node in graph.node}, context.reasons

@@ -21,6 +21,7 @@ class Options:
     cancellable: bool = False  # TensorFlow may cancel a run, which a kernel cannot notice.
     lowers_precision: bool = False  # The setting `precision` is not exact.
     whole_loops: bool = True  # Otherwise only recurrent layers become one node.
+    late_errors: bool = True  # Otherwise a kernel's error is all its outputs', so another op can stand in for it.
     keeps_stages: bool = True  # The graph after each pass is kept, so the next must not edit it.
     settings_id: int = 0  # Handed on to the kernels.
 

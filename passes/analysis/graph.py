@@ -177,6 +177,6 @@ class Index:
         """The members of each cluster, in topological order."""
         members: dict[int, list[str]] = {}
         for name in self.order:
-            if CLUSTER in self.nodes[name].attr:
-                members.setdefault(self.nodes[name].attr[CLUSTER].i, []).append(name)
+            if CLUSTER in (attrs := self.nodes[name].attr):
+                members.setdefault(attrs[CLUSTER].i, []).append(name)
         return list(members.values())

@@ -49,7 +49,7 @@ class _Rewiring:
     def __init__(self, index: Index, context: Context, extractions: list[Extraction]) -> None:
         self._index, self._preserved = index, context.preserved
         self._owner = {member: extraction for extraction in extractions for member in extraction.members}
-        self._before_writes = leading_to_writes(index)
+        self._before_writes = leading_to_writes(index) if context.options.late_errors else set()
         self.exits = {
             each: Exits(each, index) for each in extractions if not self._before_writes.isdisjoint(each.members)
         }

@@ -29,7 +29,11 @@ from ..analysis.overwritten import views_of_overwritten
 from ..analysis.variables import Variables
 
 _INDEX_TYPES = frozenset(dtype.as_datatype_enum for dtype in (tf.int32, tf.int64, tf.bool))
-_SIZE_TYPES = _INDEX_TYPES | {tf.float32.as_datatype_enum, tf.float64.as_datatype_enum}
+_FLOATS = frozenset(dtype.as_datatype_enum for dtype in (tf.float32, tf.float64))
+_SIZE_TYPES = _INDEX_TYPES | _FLOATS
+
+#: Most of a graph's nodes. On floats, their verdicts depend on no shape or value, so nobody need look those up.
+_ANY_SHAPE = frozenset("AddV2 Exp Identity Mul Neg RealDiv Relu Rsqrt Sigmoid Sqrt Square Sub Tanh".split())  # noqa: SIM905
 
 #: Nodes of one kind get one verdict, in this graph and in later ones.
 _verdicts: dict[tuple[Any, ...], str | None] = {}
@@ -70,6 +74,8 @@ class Judge:
 
     def _objection(self, node: NodeDef) -> str | None:
         index = self._index
+        if node.op in ("_Arg", "_Retval"):
+            return "is an argument or a result"
         if node.name in self._context.loops:  # It has been judged already, with sizes that fit each other.
             return None
         if node.name in self._on_lists:
@@ -102,8 +108,13 @@ class Judge:
                 return reason
         elif not effects.is_pure(node.op) and nodes.op_def(node.op) is not None:
             return "has state or side effects"
-        operands = [self._operand(port) for port in index.inputs[node.name]]
-        key = self._options.target, *_kind(node, operands)
+        ports, target = index.inputs[node.name], self._options.target
+        if node.op in _ANY_SHAPE and target.is_cpu and (dtype := node.attr["T"].type) in _FLOATS:
+            operands = [probe.Operand((2,))] * len(ports)
+            key: tuple[Any, ...] = target, node.op, TRANSLATORS[node.op], dtype
+        else:
+            operands = [self._operand(port) for port in ports]
+            key = target, *_kind(node, operands)
         try:
             return _verdicts[key]
         except KeyError:

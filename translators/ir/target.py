@@ -5,6 +5,7 @@ from typing import Any
 
 import onnx
 
+from ..basics.dtypes import FLOAT32
 from .model import single_node_model
 from .values import Node
 
@@ -45,6 +46,13 @@ UNSAFE_OPTIMIZERS = (
     "GatherSliceToSplitFusion",
 )
 
+#: Every release of ORT has these in float32 on the CPU. Asking would cost a millisecond for each.
+FLOAT32_OPS = frozenset(
+    """Add AveragePool Clip Concat Conv ConvTranspose Div Equal Erf Exp Expand Gather Gemm Greater GreaterOrEqual Less
+    LessOrEqual Log MatMul Max MaxPool Min Mul Neg Pad Pow Reciprocal ReduceMax ReduceMean ReduceSum Relu Reshape
+    Sigmoid Slice Softmax Split Sqrt Sub Sum Tanh Transpose""".split()  # noqa: SIM905
+)
+
 
 class Target:
     """Learns each kernel's existence by asking the backend to load a model of one node."""
@@ -70,6 +78,9 @@ class Target:
         self._kernels: dict[tuple[Any, ...], bool] = {}
 
     def runs(self, node: Node) -> bool:
+        first = node.inputs[0] if node.op in FLOAT32_OPS and self.is_cpu and not node.domain else None
+        if first is not None and first.dtype == FLOAT32:
+            return True
         key = self._key(node)
         if key not in self._kernels:
             self._kernels[key] = self._loads(self._probe(node).SerializeToString())

@@ -10,6 +10,7 @@ import numpy as np
 from ..basics.dtypes import FLOAT32
 from ..basics.errors import Unsupported
 from ..ir.builder import Builder
+from ..ir.model import row_major_copy
 from ..ir.polynomials import cancels
 from ..ir.values import Node, Value
 from ..sizes.symbolic import product, same, same_shape
@@ -145,7 +146,8 @@ def _scaled(b: Builder, weights: Value, scale: np.ndarray, axis: int) -> Value:
     assert weights.constant is not None
     factors = scale.astype(FLOAT32).reshape([-1] + [1] * (weights.rank - 1 - axis))
     with np.errstate(all="ignore"):
-        scaled = np.multiply(weights.constant, factors, order="C")
+        scaled = row_major_copy(weights.constant)
+        scaled *= factors
     largest = max(scaled.max(), -scaled.min())
     if not 1 / _LARGEST_WEIGHT < largest < _LARGEST_WEIGHT and scale.any() and weights.constant.any():
         raise Unsupported("the scaled weights could overflow or underflow")

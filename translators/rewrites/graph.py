@@ -9,7 +9,7 @@ from ..basics.dtypes import FLOAT32
 from ..basics.errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.values import Node, Value, ordered
-from ..sizes.symbolic import Symbolic
+from ..sizes.symbolic import Dim, Symbolic
 
 #: Gives values equal to a node's outputs, or None to keep the node. It may raise `Unsupported` to keep it, too.
 Rule: TypeAlias = Callable[[Node], Value | Sequence[Value] | None]
@@ -74,7 +74,7 @@ class Graph:
         for node in self.nodes:
             if replaced:
                 _redirect(node, replaced)
-            if any(isinstance(size, Symbolic) and size.hint is None for v in node.outputs for size in v.shape):
+            if self.b.scope.atoms and any(_is_unknown(size) for value in node.outputs for size in value.shape):
                 continue  # Other nodes take a size from this one.
             self.b.scope.node = node.origin
             try:
@@ -102,6 +102,10 @@ class Graph:
         for value in self.outputs.values():
             self._readers[value].append(None)
         return self._nodes
+
+
+def _is_unknown(size: Dim) -> bool:
+    return isinstance(size, Symbolic) and size.hint is None
 
 
 def _redirect(node: Node, replaced: dict[Value, Value]) -> None:

@@ -12,6 +12,8 @@ from ..core import gate, library
 from ..core.layouts import Buffer
 from ..core.library import checked
 
+_BUFFER = ctypes.POINTER(Buffer)
+
 
 def preserved_nodes(item: int) -> frozenset[str]:
     api, count, size = library.tensorflow(), ctypes.c_int(), ctypes.c_size_t()
@@ -27,6 +29,7 @@ def inferred_shapes(item: int) -> Iterator[Callable[[str], list[PartialShape]]]:
     """A function from a node's name to its outputs' shapes. They only guide marking: kernels see the real ones."""
     api = library.tensorflow()
     properties = _with_item(item, api.TF_NewGraphProperties)()
+    status, parse = api.TF_NewStatus(), cache(_shape)
 
     @cache
     def infer() -> None:
@@ -37,12 +40,12 @@ def inferred_shapes(item: int) -> Iterator[Callable[[str], list[PartialShape]]]:
     def shapes(name: str) -> list[PartialShape]:
         infer()
         count = ctypes.c_int()
-        checked(api.TF_GetOutputPropertiesListSize, properties, name.encode(), ctypes.byref(count))
+        api.TF_GetOutputPropertiesListSize(properties, name.encode(), ctypes.byref(count), status)
         buffers = [api.TF_NewBuffer() for _ in range(count.value)]
         try:
-            pointers = library.array(ctypes.POINTER(Buffer), buffers)
-            checked(api.TF_GetOutputPropertiesList, properties, name.encode(), pointers, count)
-            return [_shape(library.contents(buffer.contents)) for buffer in buffers]
+            pointers = (_BUFFER * len(buffers))(*buffers)
+            api.TF_GetOutputPropertiesList(properties, name.encode(), pointers, count, status)
+            return [] if api.TF_GetCode(status) else [parse(library.contents(buffer.contents)) for buffer in buffers]
         finally:
             for buffer in buffers:
                 api.TF_DeleteBuffer(buffer)
@@ -51,6 +54,7 @@ def inferred_shapes(item: int) -> Iterator[Callable[[str], list[PartialShape]]]:
         yield shapes
     finally:
         api.TF_DeleteGraphProperties(properties)
+        api.TF_DeleteStatus(status)
 
 
 def _with_item(item: int, function: Any) -> Callable[..., int | None]:
