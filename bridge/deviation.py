@@ -56,6 +56,17 @@ def measure(actual: np.ndarray, expected: np.ndarray, skip_fills: bool = False) 
     return found
 
 
+def is_plainly_within(actual: np.ndarray, expected: np.ndarray, limit: float) -> bool:
+    """A short cut for small arrays with no NaN, infinity or fill: whether `measure` would find at most this error."""
+    if actual.shape != expected.shape or not 0 < expected.size <= _CHUNK:
+        return False
+    if expected.dtype not in (np.float32, np.float64):
+        return bool((actual == expected).all())
+    low, high = expected.min(), expected.max()
+    with np.errstate(all="ignore"):
+        return bool(low > _FILL and high < math.inf and np.abs(actual - expected).max() <= limit * max(high, -low))
+
+
 def count_outside(actual: np.ndarray, expected: np.ndarray, rtol: float, atol: float) -> int:
     """The elements of two float arrays of one shape that differ by more than `atol + rtol * abs(expected)`."""
     return sum(int(np.count_nonzero(gaps > atol + rtol * values)) for gaps, values, _ in _gaps(actual, expected))

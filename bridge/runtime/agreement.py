@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -32,10 +33,8 @@ def error(actual: np.ndarray, expected: np.ndarray) -> float:
 def tolerance(subgraph: Subgraph) -> float:
     found = _DOUBLE_TOLERANCE
     for dtype in {dtype for node in expanded(subgraph.graph).node for dtype in nodes.output_types(node)}:
-        try:
+        with suppress(Unsupported):  # A list, or an assertion's text.
             found = max(found, _TOLERANCES.get(from_tensorflow(dtype), 0))
-        except Unsupported:  # A list, or an assertion's text.
-            continue
     return found
 
 
@@ -48,19 +47,42 @@ def disagreement(
     subgraph: Subgraph, inputs: Sequence[np.ndarray], actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]
 ) -> tuple[int, float] | None:
     """The first output that is wrong, with its error."""
+    # An output's own type settles most cases, without a look at the graph.
+    suspects = {
+        index: deviation.measure(got, want, skip_fills=True)
+        for index, (got, want) in enumerate(zip(actual, expected))
+        if not deviation.is_plainly_within(got, want, _TOLERANCES.get(want.dtype, _DOUBLE_TOLERANCE))
+    }
+    if not suspects:
+        return None
     limit = tolerance(subgraph)
-    found = {index: deviation.measure(*pair, skip_fills=True) for index, pair in enumerate(zip(actual, expected))}
-    suspects = {index: each for index, each in found.items() if _relative(each) > (0 if each.exact_type else limit)}
+    suspects = {index: each for index, each in suspects.items() if not _is_within(each, limit)}
+    if suspects and limit == _TOLERANCES[BFLOAT16]:
+        for index, wide in zip(list(suspects), _in_float32(noise.needed_for(subgraph, list(suspects)), inputs)):
+            if _is_within(deviation.measure(actual[index], wide, skip_fills=True), limit):
+                del suspects[index]
     # Some outputs are little but rounding, such as the gradient of a bias that batch norm cancels, and some ops
     # magnify it, such as Adam's first step. Both the worst element and the whole must be within what noise explains.
-    for phase in _PHASES if suspects else ():
-        shaken = reference.run(noise.added_to(subgraph, phase), inputs)
-        for index in list(suspects):
-            if _explains(deviation.measure(shaken[index], expected[index], skip_fills=True), suspects[index]):
-                del suspects[index]
+    for phase in _PHASES:
         if not suspects:
-            break
+            return None
+        shaken = reference.run(noise.added_to(noise.needed_for(subgraph, list(suspects)), phase), inputs)
+        for index, moved in zip(list(suspects), shaken):
+            if _explains(deviation.measure(moved, expected[index], skip_fills=True), suspects[index]):
+                del suspects[index]
     return next(((index, _relative(each)) for index, each in suspects.items()), None)
+
+
+def _in_float32(subgraph: Subgraph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """TensorFlow's results without bfloat16's rounding. There are none if the graph reads the bits of that type."""
+    casts = [node for node in subgraph.graph.node if node.op == "Bitcast"]
+    if any(from_tensorflow(node.attr[side].type) == BFLOAT16 for node in casts for side in ("T", "type")):
+        return []
+    return reference.run(noise.in_float32(subgraph), [x.astype(FLOAT32) if x.dtype == BFLOAT16 else x for x in inputs])
+
+
+def _is_within(found: deviation.Deviation, limit: float) -> bool:
+    return _relative(found) <= (0 if found.exact_type else limit)
 
 
 def _relative(found: deviation.Deviation) -> float:

@@ -57,6 +57,23 @@ def training():
     return step, (floats(16, 10, 10, 2),)
 
 
+def rescaled_in_bfloat16():
+    """TensorFlow rounds each of these products down, which shows once most of it is taken away."""
+    x = tf.cast(floats(64, 8, low=180, high=190), tf.bfloat16)
+    return lambda x: tf.reduce_sum(tf.square(tf.cast(x * (1 + 2**-7) - 183, tf.float32)), 0), (x,)
+
+
+def large_terms():
+    """All its numbers are whole, and yet their mean is rounded."""
+    w = tf.Variable(floats(40, 40))
+
+    def centre(x):
+        y = (x @ w - 1e5) * 1e4
+        return y - tf.reduce_mean(y, -1, keepdims=True)
+
+    return centre, (floats(6, 40),)
+
+
 @pytest.fixture(autouse=True)
 def settled(monkeypatch):
     monkeypatch.setattr(logs, "_warned", set())
@@ -80,6 +97,7 @@ def sabotage(monkeypatch, op, factor):
         (masked(-1e4), "Softmax", 0.9),
         (masked_logits, "Sin", 1.01),
         (recurrent, "Sin", 1.01),
+        (rescaled_in_bfloat16, "Square", 1.5),
         (training, "Square", 2.0),
         (training, "Conv2DBackpropFilter", 1.2),
         (training, "MaxPoolGrad", 0.0),
@@ -94,13 +112,24 @@ def test_a_sabotaged_translator_is_caught(monkeypatch, build, op, factor):
         assert_close(tfbridge.warm_up(function(fn), *args), expected)
 
 
-@pytest.mark.parametrize("build", [masked(-1e9), masked(-1e4), masked_logits, recurrent, training])
+@pytest.mark.parametrize(
+    "build", [masked(-1e9), masked(-1e4), masked_logits, recurrent, training, rescaled_in_bfloat16, large_terms]
+)
 def test_a_sound_one_is_not(build):
     fn, args = build()
     with bridged(policy="auto", min_cluster_size=2), warnings.catch_warnings():
         warnings.simplefilter("always")
         tfbridge.warm_up(function(fn), *args)
         assert not logs._warned and [cluster.engine for cluster in clusters()] == ["cpu"]
+
+
+def test_bfloat16_is_judged_by_what_tensorflow_gives_in_float32(monkeypatch):
+    monkeypatch.setattr(agreement, "_PHASES", ())
+    test_a_sound_one_is_not(rescaled_in_bfloat16)
+    monkeypatch.setattr(agreement, "_in_float32", lambda *_: [])
+    fn, args = rescaled_in_bfloat16()
+    with bridged(policy="auto", min_cluster_size=2), pytest.warns(tfbridge.BridgeWarning, match="differs from Tensor"):
+        tfbridge.warm_up(function(fn), *args)
 
 
 def test_large_arrays_are_measured_in_chunks():
