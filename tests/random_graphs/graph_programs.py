@@ -1,16 +1,22 @@
 """Random programs, and what TensorFlow's answers to them may be trusted to."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import tensorflow as tf
 from graph_steps import STEPS
+from tensorflow.python.framework import op_callbacks
 
+import tfbridge
 from tfbridge.private import onednn_enabled
 
 #: The relative size of the noise that stands for rounding. It is some tens of units in the last place.
 NOISE = {np.float32: 4e-6, np.float64: 1e-13}
+#: Two right engines may round these in different ways. Adding, multiplying and moving give the same bits in both.
+_APPROXIMATED = re.compile(r"MatMul|Conv2D|Depthwise|Mean|Sum$|Cumsum|Exp$|Log$|Pow|Rsqrt|Sigmoid|Soft|Erf|Tanh")
+_SHAKEN_RUNS = 24
 _LARGEST, _MOST_ELEMENTS = 1e12, 20_000
 
 
@@ -22,7 +28,8 @@ class Run:
     taps: list = field(default_factory=list)
     keeps_shape: bool = True  # Of the latest step.
     noise: Callable | None = None  # Perturbs a value as rounding might.
-    unspecified: bool = False  # The call has met one of the exemptions in docs/numerics.md.
+    unspecified: bool = False  # TensorFlow disagrees with itself on this call: see docs/numerics.md.
+    guarded: bool = False  # The call has values for which docs/rewrites.md promises TensorFlow's own kernels.
 
     def rounded(self, x):
         return self.noise(x) if self.noise else x
@@ -76,10 +83,9 @@ class Draws:
         """`y`, whose formula is accurate only relative to `x`."""
         return y + (self._run.rounded(x) - x) if self._run.noise else y
 
-    def ranked(self, x):
-        """Where a NaN ranks is left open."""
-        self._outermost.unspecified |= tf.executing_eagerly() and bool(np.isnan(x).any())
-        return x
+    def selected(self, queries, keys):
+        """A boolean mask is fused only for scores of moderate size."""
+        self._outermost.guarded |= tf.executing_eagerly() and bool(tf.norm(queries) * tf.norm(keys) > 1e8)
 
     def logits(self, x):
         """With oneDNN, TensorFlow's softmax of a NaN or an infinity differs from its own without."""
@@ -129,6 +135,9 @@ class Program:
         run = run or Run()
         for name, key in self.steps:
             x = self._step(name, key, run.rounded(x), run)
+        return self._results(x, run)
+
+    def _results(self, x, run):
         # The last value alone could hide an error, behind a step that saturates.
         return [x, run.values[len(self.steps) // 2][0], *run.taps]
 
@@ -142,6 +151,58 @@ class Program:
         for position, want in enumerate(expected):
             moved = np.max([distance(np.asarray(other[position]), want) for other in others], 0)
             yield np.inf if run.unspecified else 4 * moved + self.rounding(want)
+
+    def wider_uncertainty(self, x, expected):
+        """The same from many runs, in which each op that approximates is a few units in the last place off as well.
+
+        That finds what is rare or lies within a step: scores that tie, or an exponential from which 1 is taken.
+        """
+        noise, seeds = NOISE[self.dtype], iter(range(1 << 30))
+
+        def shaken(y, size, key):
+            return y * (1 + size * tf.random.stateless_uniform(tf.shape(y), [key, next(seeds)], -1, 1, y.dtype))
+
+        @tf.function(autograph=False)
+        def run(x, key):
+            def shake_result(op, inputs, attrs, outputs, **_):
+                if not _APPROXIMATED.search(op) or not outputs[0].dtype.is_floating:
+                    return None
+                y = shaken(outputs[0], noise / 8, key)
+                if op == "Softmax" and onednn_enabled():  # Unlike TensorFlow's own kernel, it drops the least shares.
+                    powers = tf.exp(inputs[0] - tf.reduce_max(inputs[0], -1, keepdims=True))
+                    y = tf.where(y == 0, powers / tf.reduce_sum(powers, -1, keepdims=True), y)
+                return [y]
+
+            op_callbacks.add_op_callback(shake_result)
+            try:
+                return self(x, trace := Run(noise=lambda y: shaken(y, noise, key))), [y for y, _ in trace.values]
+            finally:
+                op_callbacks.remove_op_callback(shake_result)
+
+        with tfbridge.disabled():
+            others, inputs = zip(*(run(x, tf.constant(key)) for key in range(_SHAKEN_RUNS)))
+        others = [*others, *self._with_anything(x, inputs)]
+        for position, want in enumerate(expected):
+            yield 4 * np.max([distance(np.asarray(other[position]), want) for other in others], 0) + self.rounding(want)
+
+    def _with_anything(self, x, inputs):
+        """Results with wild values in those inputs of steps that rounding alone decides, as after a tie.
+
+        Such an input is one that noise has moved by a tenth of the largest. No number of runs finds all that it can be.
+        """
+        undecided = []
+        for tries in map(np.array, zip(*inputs)):
+            scale = np.abs(tries[np.isfinite(tries)]).max(initial=0)
+            undecided.append((distance(tries, tries[0]).max(0) > scale / 10, scale))
+        for factor in (np.nan, 0, 10, -10) if any(where.any() for where, _ in undecided) else ():
+            y, run = tf.constant(x), Run()
+            for (name, key), (where, scale) in zip(self.steps, undecided):
+                y = self._step(name, key, tf.where(where, self.dtype(factor * scale), y), run)
+            yield self._results(y, run)
+
+    def is_guarded(self, x):
+        self(tf.constant(x), run := Run())
+        return run.guarded
 
     def rounding(self, want):
         """Of the last step alone. Denormals may be flushed."""

@@ -165,11 +165,7 @@ def dilated_convolution(d, x):
 def pool(d, x):
     x = tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]) if d.chance(0.3) else x
     side, stride = d.pick(2, 3), d.pick(1, 2)
-    return (
-        tf.nn.max_pool2d(d.ranked(x), side, stride, "SAME")
-        if d.chance(0.5)
-        else tf.nn.avg_pool2d(x, side, stride, "SAME")
-    )
+    return (tf.nn.max_pool2d if d.chance(0.5) else tf.nn.avg_pool2d)(x, side, stride, "SAME")
 
 
 @step(keeps_shape=True)
@@ -192,10 +188,15 @@ def attention(d, x):
     scores = tf.matmul(q * scale, k, transpose_b=True) if early else tf.matmul(q, k, transpose_b=True) * scale
     positions = tf.range(length)
     allowed = d.pick(lambda: positions[:, None] >= positions, lambda: (positions % 3 != 1)[None, None, None])()
+
+    def selected():
+        d.selected(q, k)
+        return tf.where(allowed, scores, d.pick(-1e9, -np.inf))
+
     scores = d.pick(
         lambda: scores,
         lambda: scores + (1 - tf.cast(allowed, x.dtype)) * -1e9,
-        lambda: tf.where(allowed, scores, d.pick(-1e9, -np.inf)),
+        selected,
     )()
     mixed = d.tap(tf.nn.softmax(d.logits(scores), axis=-1 if d.chance(0.85) else -2)) @ v
     return _like(tf.transpose(mixed, [0, 2, 1, 3]), x)
@@ -223,7 +224,6 @@ def resize(d, x):
 
 @step(keeps_shape=True)
 def ranking(d, x):
-    x = d.ranked(x)
     return d.pick(
         lambda: tf.sort(x),
         lambda: x * tf.one_hot(tf.argmax(x, -1), x.shape[-1], dtype=x.dtype),

@@ -21,7 +21,9 @@ def assert_agrees(program, call, actual, expected):
     assert [(got.shape, got.dtype) for got in actual] == [(want.shape, want.dtype) for want in expected]
     if all((distance(got, want) <= program.rounding(want)).all() for got, want in zip(actual, expected)):
         return  # The uncertainty is never less, and costs seven more runs.
-    limits = program.uncertainty(program.inputs[call], expected)
+    limits = list(program.uncertainty(program.inputs[call], expected))
+    if any((distance(got, want) > limit).any() for got, want, limit in zip(actual, expected, limits)):
+        limits = map(np.maximum, limits, program.wider_uncertainty(program.inputs[call], expected))
     for position, (got, want, limit) in enumerate(zip(actual, expected, limits)):
         wrong = distance(got, want) > limit
         assert np.count_nonzero(wrong) == 0, (
@@ -33,7 +35,7 @@ def assert_agrees(program, call, actual, expected):
 def check(program, policy="strict"):
     plain = function(program, program.spec)
     expected = [arrays(plain(x)) for x in program.inputs]
-    f = function(program, program.spec)
+    f, guarded = function(program, program.spec), program.is_guarded(program.inputs[0])
     with bridged(policy=policy), warnings.catch_warnings():
         warnings.simplefilter("error", tfbridge.BridgeWarning)
         for call, x in enumerate(program.inputs):
@@ -41,14 +43,19 @@ def check(program, policy="strict"):
             assert_agrees(program, call, actual, expected[call])
             stats = tfbridge.stats()
             if call == 0:  # A later call may meet a guard, and under `auto` TensorFlow may win the race.
-                assert stats.compilations if policy == "auto" else stats.backend_runs and not stats.tensorflow_runs
+                answered = stats.backend_runs and not stats.tensorflow_runs
+                assert stats.compilations if policy == "auto" or guarded else answered
         assert not any("failed" in reason or "differs" in reason for reason in cluster_reasons())
-        assert policy == "auto" or stats.backend_runs >= 3, cluster_reasons()
+        assert policy == "auto" or guarded or stats.backend_runs >= 3, cluster_reasons()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_graph(seed):
     check(Program(seed), "auto" if seed % 7 == 6 else "strict")
+
+
+def test_an_answer_that_rounding_alone_decides_is_recognised():
+    check(Program(803))  # Its attention scores of 1e13 tie to the last bit.
 
 
 @pytest.mark.parametrize(

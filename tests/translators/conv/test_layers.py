@@ -63,7 +63,8 @@ def test_random_networks(seed):
         (rng.choice([1, 3]), rng.randint(22, 40), rng.randint(12, 30), channels) for _ in range(rng.randint(1, 2))
     ]
     ops = check(network, *(normal(*shape) for shape in shapes))
-    assert len(set(shapes)) > 1 or (ops["Layer"] >= 3 and ops["DepthwiseLayer"] == 2 and not ops["Conv"])
+    compilations = len(set(shapes))
+    assert ops["Layer"] >= 3 * compilations and ops["DepthwiseLayer"] == 2 * compilations and not ops["Conv"]
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
