@@ -11,6 +11,7 @@ from .control.stacks import split_stacks
 from .control.unrolling import unroll_loops
 from .conv.networks import fuse_layers
 from .conv.windows import keep_channels_last
+from .fusion.accurate_ops import use_own_cells, use_own_gelu
 from .fusion.chains import fuse_chains
 from .fusion.preparing import broadcast_late, recompute_cheap_steps, sum_at_once
 from .fusion.products import transpose_small_operands
@@ -30,11 +31,13 @@ from .rewrites.cleanup import drop_no_ops
 from .rewrites.layout import keep_channels_first
 from .rewrites.normalization import fuse_normalizations
 from .rewrites.padded_blocks import guard_padded_blocks
+from .rewrites.pools import pass_over_nan_in_pools
 from .rewrites.projections import merge_projections
 from .rewrites.repeats import resize_repeats
+from .rewrites.selections import keep_negative_zeros
 from .rewrites.strides import hoist_strides
 from .rewrites.sums import regroup_sums
-from .rewrites.tails import guard_tails, restore_tails
+from .rewrites.tails import restore_tails
 from .rewrites.windows import merge_into_windows
 from .sizes.symbolic import Shape
 
@@ -72,15 +75,18 @@ def stages(recipe: Recipe, target: Target, in_body: bool = False) -> list[Stage]
             fold_affine,
             hoist_strides,
             *_only(own_ops and not recipe.lower_precision, fuse_layers),  # That needs the standard convolutions.
+            *_only(own_ops, use_own_gelu),
             restore_tails,
             stay_blocked,
             fuse_attention,
             drop_no_ops,
         ),
         *_only(not in_body, recipe.lower_precision),
-        *_only(target.is_cpu, merge_projections, floor_pools_in_blocks, guard_padded_blocks, guard_tails),
+        *_only(target.is_cpu or recipe.exported, pass_over_nan_in_pools, guard_padded_blocks),
+        *_only(target.is_cpu, merge_projections, floor_pools_in_blocks),
         *_only(
             own_ops,
+            use_own_cells,
             add_rows,
             transpose_small_operands,
             *_only(in_body, fuse_tiny_tensors),
@@ -89,6 +95,7 @@ def stages(recipe: Recipe, target: Target, in_body: bool = False) -> list[Stage]
             recompute_cheap_steps,
             fuse_chains,
         ),
+        *_only(target.is_cpu or recipe.exported, keep_negative_zeros),
         *target.precautions,
         *_only(not in_body and not recipe.exported, compute_sizes),  # An export has sizes of its own to add first.
     ]

@@ -14,10 +14,11 @@ from ..translators.basics.dtypes import FLOAT32
 from ..translators.ir.elementwise import PREDICATES
 from ..translators.ir.values import Node, Value
 from ..translators.rewrites import Graph
-from ..translators.rewrites.exposure import hidden_errors
 
 #: From finite numbers, these can make a NaN, or an infinity that then turns into one.
 _MAKERS = frozenset(["Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"])
+#: So can these, with an infinite weight.
+_PRODUCTS = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul", "Mul"])
 #: These treat a NaN as TensorFlow does.
 _FAITHFUL = PREDICATES | frozenset(
     """Abs Add Concat Conv Div Expand Gather Gemm Identity MatMul Mul Neg Pad Reciprocal ReduceMean ReduceSum Reshape
@@ -30,7 +31,6 @@ _SERIES = {
     "Erf": tuple(2 / math.sqrt(math.pi) * term for term in (1, -1 / 3, 1 / 10)),
 }
 _SMALL = 0.1
-_KERNEL_ERROR = 2e-7
 
 
 def keep_nans_out(graph: Graph) -> None:
@@ -52,6 +52,8 @@ def keep_nans_out(graph: Graph) -> None:
 
 def _may_make_nan(node: Node) -> bool:
     last = node.inputs[-1]
+    if node.op in _PRODUCTS:
+        return any(x is not None and x.constant is not None and np.isinf(x.constant).any() for x in node.inputs)
     if node.op not in _MAKERS or last is None:
         return False
     if node.op == "Div":
@@ -72,14 +74,14 @@ def check_pass_through(graph: Graph) -> None:
 
 
 def refine_near_zero(ops: Collection[str], graph: Graph) -> None:
-    """The kernels of `ops` have a fixed absolute error. Where that would show, take small results from a series."""
+    """The kernels of `ops` have a fixed absolute error. Take small results from a series."""
     if not graph.has(*ops):
         return
-    b, hidden = graph.b, hidden_errors(graph)
+    b = graph.b
 
     def refined(node: Node) -> Value | None:
         x = node.inputs[0]
-        if node.op not in ops or x is None or hidden[node.outputs[0]] >= _KERNEL_ERROR:
+        if node.op not in ops or x is None:
             return None
         (first, third, fifth), square = _SERIES[node.op], x * x
         series = x * (first + square * (third + square * fifth))

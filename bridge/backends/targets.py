@@ -8,7 +8,6 @@ import onnx
 from ..translators import Target
 from ..translators.ir.model import single_node_model
 from ..translators.ir.values import Node
-from ..translators.rewrites.tails import guard_tails
 from .catalog import Description
 from .precautions import check_pass_through, keep_nans_out, refine_near_zero
 
@@ -33,7 +32,7 @@ class VettedTarget(Target):
     def __init__(self, target: Target, description: Description) -> None:
         self.name, self._target, self._trusted = target.name, target, description.trusted
         refine = partial(refine_near_zero, description.coarse_near_zero)
-        self.precautions = (refine, keep_nans_out, guard_tails, check_pass_through)
+        self.precautions = (refine, keep_nans_out, check_pass_through)
 
     def runs(self, node: Node) -> bool:
         return self._trusted(node) and self._target.runs(node)

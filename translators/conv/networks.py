@@ -28,7 +28,8 @@ def fuse_layers(graph: Graph) -> None:
     NaN and infinity spread as in the separate ops, and SiLU keeps its tail. A graph with any windowed op that has no
     such kernel is left to ORT as a whole, since it would change its layout at each one.
     """
-    windowed = [node for node in graph.nodes if node.op in WINDOWED]
+    has_silu = graph.has("Sigmoid")  # In ORT's layout each costs two copies, which outweigh those around a Resize.
+    windowed = [node for node in graph.nodes if node.op in WINDOWED and not (has_silu and node.op == "Resize")]
     convolutions = [node for node in windowed if node.op == "Conv" and not _only_scales(node)]
     if not all(map(_has_kernel, windowed)) or not _pays(graph, convolutions):
         return
@@ -71,7 +72,7 @@ def fuse_layers(graph: Graph) -> None:
 def _pays(graph: Graph, convolutions: list[Node]) -> bool:
     """Without a depthwise layer, the gain is from fetching large weights ahead. ORT joins blocked images faster."""
     instructions = graph.b.target.instructions
-    if any(map(layers.is_depthwise, convolutions)):
+    if any(map(layers.is_depthwise, convolutions)) or graph.has("Sigmoid"):
         return instructions in ("avx512", "avx2")
     joins = any(node.op == "Concat" and node.outputs[0].rank == 4 for node in graph.nodes)
     weights = sum(int(operands(node)[1].size) for node in convolutions)

@@ -1,7 +1,8 @@
 """Calls the translator of one TensorFlow node, and handles float16 and bfloat16 for all of them.
 
-Half-precision tensors are held in float32 inside a cluster. They are rounded where they are made from another
-type, where they become another type, and at the cluster's edge, but not between two ops.
+Half-precision tensors are held in float32 inside a cluster. float16 is rounded after each op, so that it overflows and
+underflows where it does in TensorFlow. bfloat16 has float32's range, so it is rounded only where it is made from
+another type, where it becomes another type, and at the cluster's edge.
 """
 
 import os
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..basics.dtypes import FLOAT32, HALVES, from_tensorflow
+from ..basics.dtypes import BFLOAT16, FLOAT16, FLOAT32, HALVES, from_tensorflow
 from ..basics.errors import Unsupported, require
 from ..basics.registry import TRANSLATORS, Translator
 from ..graphdef import nodes
@@ -20,6 +21,7 @@ from ..ir.builder import Builder
 from ..ir.values import Source, Static, Value
 from ..sizes.symbolic import hint, is_short, same
 
+_PICKING = frozenset("Abs Concat Expand Gather Max Min Neg Relu Reshape Slice Split Tile Transpose Where".split())  # noqa: SIM905
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -56,7 +58,11 @@ def translate_node(b: Builder, node: NodeDef, inputs: Sequence[Value]) -> list[V
     source = Source(node.name, node.op, args, attrs)
     for value in outputs:
         value.source = value.source or source
-    return [_rounded(b, value, dtype, unless_in=takes) for value, dtype in zip(outputs, gives)]
+    halves = {value for value, dtype in zip(inputs, takes) if dtype == FLOAT16}
+    return [
+        _in_float16(b, value, halves) if dtype == FLOAT16 else _rounded(b, value, dtype, unless_in=takes)
+        for value, dtype in zip(outputs, gives)
+    ]
 
 
 def _require_room(inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
@@ -73,7 +79,22 @@ def _require_room(inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
 
 
 def _rounded(b: Builder, value: Value, dtype: np.dtype, unless_in: Sequence[np.dtype]) -> Value:
-    return widen(b, b.cast(value, dtype)) if dtype in HALVES and dtype not in unless_in else value
+    return widen(b, b.cast(value, dtype)) if dtype == BFLOAT16 and dtype not in unless_in else value
+
+
+def _in_float16(b: Builder, value: Value, halves: set[Value]) -> Value:
+    """Rounded, unless it only picks among `halves`, which are rounded already."""
+
+    def is_rounded(x: Value) -> bool:
+        node = x.producer
+        if x in halves or node is None:
+            return x in halves
+        sources = [each for each in node.inputs if each is not None and each.dtype.kind == "f"]
+        if node.op == "Cast":
+            return [each.dtype for each in sources] == [FLOAT16]
+        return node.op in _PICKING and all(map(is_rounded, sources))
+
+    return value if is_rounded(value) else widen(b, b.cast(value, FLOAT16))
 
 
 def _arguments(node: NodeDef, translator: Translator, inputs: Sequence[Value]) -> list[Any]:

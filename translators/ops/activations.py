@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from ..basics.dtypes import FLOAT32
 from ..basics.errors import Unsupported
 from ..basics.registry import translates
 from ..ir.builder import Builder
@@ -35,21 +36,31 @@ def relu6(b: Builder, x: Value) -> Value:
 
 @translates("LeakyRelu")
 def leaky_relu(b: Builder, x: Value, *, alpha: float) -> Value:
-    def formula() -> Value:
+    if x.dtype.kind != "f":
         return b.Max(x, 0) + b.Min(x, 0) * alpha
 
-    return kernel_or(b, "LeakyRelu", x, formula, alpha=alpha) if x.dtype.kind == "f" else formula()
+    def formula() -> Value:
+        return b.Where(x > 0, x, x * alpha)
+
+    return kernel_or(b, "LeakyRelu", x, formula, alpha=alpha) if alpha >= 0 else formula()
 
 
 @translates("Elu")
 def elu(b: Builder, x: Value) -> Value:
-    # TensorFlow too subtracts 1 from the exponential, and loses small results.
-    return kernel_or(b, "Elu", x, lambda: b.Relu(x) + (b.Exp(b.Min(x, 0)) - 1))
+    return _elu(b, x, 1.0)
 
 
 @translates("Selu")
 def selu(b: Builder, x: Value) -> Value:
-    return kernel_or(b, "Selu", x, lambda: (b.Relu(x) + (b.Exp(b.Min(x, 0)) - 1) * _SELU_ALPHA) * _SELU_SCALE)
+    return _elu(b, x, _SELU_ALPHA) * _SELU_SCALE  # ORT's own kernel turns -0 into 0.
+
+
+def _elu(b: Builder, x: Value, alpha: float) -> Value:
+    # TensorFlow too subtracts 1 from the exponential, and loses small results.
+    def formula() -> Value:
+        return b.Where(x < 0, (b.Exp(x) - 1) * alpha, x)
+
+    return kernel_or(b, "Elu", x, formula, alpha=alpha) if x.dtype == FLOAT32 else formula()
 
 
 @translates("Softplus")

@@ -34,7 +34,11 @@ def _convert(b: Builder, x: Value, dtype: np.dtype, truncate: bool) -> Value:
         # Where rounding went away from zero, shrink by enough to round to the neighbour.
         nearest = b.cast(widen(b, b.cast(x, dtype)), x.dtype)
         x = b.Where(b.Abs(nearest) > b.Abs(x), nearest * (1 - float(ml_dtypes.finfo(dtype).epsneg)), nearest)
-    return b.cast(widen(b, x), FLOAT32 if dtype in HALVES else dtype)  # The dispatcher rounds to half precision.
+    x = widen(b, x)
+    if x.dtype.kind == "f" and dtype.kind in "iu" and dtype not in (INT32, INT64) and b.can_fall_back:
+        # Out of range, TensorFlow clamps most elements and wraps the last few. For int32 and int64 it is like ORT.
+        b.guard((x > np.iinfo(dtype).min - 1.0) & (x < np.iinfo(dtype).max + 1.0))
+    return b.cast(x, FLOAT32 if dtype in HALVES else dtype)  # The dispatcher rounds to half precision.
 
 
 def _convert_sizes(b: Builder, sizes: np.ndarray, source: np.dtype, dtype: np.dtype) -> Value:

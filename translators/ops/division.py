@@ -10,7 +10,7 @@ from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
 from .complex import divide, join, parts
-from .operands import broadcast_shape, unless_zero
+from .operands import broadcast_shape, unless_zero, zero_like
 
 
 @translates("Div", "RealDiv")
@@ -44,7 +44,7 @@ def xdivy(b: Builder, x: Value, y: Value) -> Value:
 @translates("TruncateDiv")
 def truncate_div(b: Builder, x: Value, y: Value) -> Value:
     quotient = div(b, x, y)
-    return quotient if x.dtype.kind in "iu" else b.Sign(quotient) * b.Floor(b.Abs(quotient))
+    return quotient if x.dtype.kind in "iu" else zero_like(b, quotient, b.Sign(quotient) * b.Floor(b.Abs(quotient)))
 
 
 @translates("FloorDiv")

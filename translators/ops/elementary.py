@@ -11,7 +11,7 @@ from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
 from .complex import join, parts
-from .operands import broadcast_shape, kernel_or, labelled
+from .operands import broadcast_shape, kernel_or, labelled, zero_like
 
 # Pi in two pieces. The first is short, so its small multiples are exact; sin(pi) is what float64 drops of pi.
 _PI_HEAD = round(math.pi * 2**45) / 2**45
@@ -43,7 +43,7 @@ def log1p(b: Builder, x: Value) -> Value:
     # Add back what rounding took from 1 + x. Outside the clipped range that is negligible, and comes out as 0.
     near = b.Clip(x, -0.5, 1)
     rounded = near + 1
-    return b.Log(x + 1) + (near - (rounded - 1)) / rounded
+    return (near - (rounded - 1)) / rounded - (0 - b.Log(x + 1))  # In this order, -0 gives -0.
 
 
 @translates("Sin")
@@ -67,7 +67,7 @@ def _exact_near_roots(b: Builder, x: Value, result: Value, phase: float) -> Valu
     if x.dtype != FLOAT64:
         return result
     turns = b.Round(x * (1 / math.pi) - phase)
-    root = turns + phase
+    root = phase - b.Neg(turns)  # Never -0, so that the offset of -0 is -0. ORT would drop a `+ 0`.
     offset = (x - root * _PI_HEAD) - root * _PI_TAIL
     slope = (b.Floor(turns * 0.5) * 4 - turns * 2) + 1
     return b.Where(b.Abs(x) < 16, b.Sin(offset) * slope, result)
@@ -85,7 +85,7 @@ def atan(b: Builder, x: Value) -> Value:
         slope = b.Clip(x, -1e30, 1e30)
         estimate = b.cast(b.Atan(b.cast(slope, FLOAT32)), x.dtype)
         sine, cosine = b.Sin(estimate), b.Sin(math.pi / 2 - b.Abs(estimate))
-        return estimate + (slope * cosine - sine) / (cosine + slope * sine)
+        return estimate - (sine - slope * cosine) / (cosine + slope * sine)
 
     return kernel_or(b, "Atan", x, refined)
 
@@ -145,7 +145,7 @@ def asinh(b: Builder, x: Value) -> Value:
     def formula() -> Value:
         size = b.Abs(x)
         inverse = b.Reciprocal(size)
-        return b.Sign(x) * log1p(b, size + size / (b.Sqrt(inverse * inverse + 1) + inverse))
+        return zero_like(b, x, b.Sign(x) * log1p(b, size + size / (b.Sqrt(inverse * inverse + 1) + inverse)))
 
     return kernel_or(b, "Asinh", x, formula)
 
@@ -159,6 +159,6 @@ def acosh(b: Builder, x: Value) -> Value:
 def atanh(b: Builder, x: Value) -> Value:
     def formula() -> Value:
         size = b.Abs(x)
-        return b.Sign(x) * log1p(b, size * 2 / (1 - size)) * 0.5
+        return zero_like(b, x, b.Sign(x) * log1p(b, size * 2 / (1 - size)) * 0.5)
 
     return kernel_or(b, "Atanh", x, formula)

@@ -72,17 +72,9 @@ def select_v2(b: Builder, condition: Value, x: Value, y: Value) -> Value:
     if condition.constant is not None and (condition.constant.all() or not condition.constant.any()):
         return b.expand(x if condition.constant.all() else y, shape)
     if x.dtype in PARTS:
-        return partwise(b, lambda *pairs: _select_signed(b, b.unsqueeze(condition, condition.rank), *pairs), x, y)
+        return partwise(b, lambda *pairs: b.Where(b.unsqueeze(condition, condition.rank), *pairs), x, y)
     if x.dtype == BOOL:
         return (condition & x) | (~condition & y)
     if x.dtype == UINT64:  # It has no kernel, and no wider type.
         return b.cast(b.Where(condition, b.cast(x, INT64), b.cast(y, INT64)), UINT64)
     return b.Where(condition, x, y)
-
-
-def _select_signed(b: Builder, condition: Value, x: Value, y: Value) -> Value:
-    """A selection that keeps the sign of zero, which picks the branch of a complex logarithm or root.
-
-    ORT's Where keeps it in its last operand alone. Its optimizer would swap the operands back behind a Not.
-    """
-    return b.Where(b.Xor(condition, True), 1, x) * b.Where(condition, 1, y)

@@ -57,6 +57,11 @@ def unless_zero(b: Builder, test: Value, result: Value) -> Value:
     return b.Where(b.Equal(test, 0), 0, result)
 
 
+def zero_like(b: Builder, x: Value, result: Value) -> Value:
+    """`result`, but a zero takes the sign of `x`. It has no `Where`, which is slow."""
+    return b.Clip(x, -1, 1) * 0 - (0 - result)
+
+
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Two or more coefficients, from the constant term up."""
     *lower, highest = coefficients

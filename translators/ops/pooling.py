@@ -38,7 +38,7 @@ def max_pool(
     window = layout.forward_window(b, x.shape, kernel)
     if x.dtype.kind != "f":
         return layout.write(b, window.pool(x, partial(reduce, b.Max), _lowest(x.dtype)))
-    y = window.slide("MaxPool", x, channels=x.shape[-1], fill=_lowest(x.dtype))
+    y = window.slide("MaxPool", x, channels=x.shape[-1], fill=_lowest(x.dtype))  # For NaN, see rewrites/pools.py.
     if _above_minus_infinity(x):
         return layout.write(b, y)
     if layout.rank == 5 and x.dtype != T:
@@ -216,6 +216,7 @@ def _max_over_channels(b: Builder, x: Value, width: int) -> Value:
     fits = x.rank == 4 and not x.empty and x.shape[3] % width == 0
     require(fits, f"needs rank 4 and a multiple of {width} channels, got shape {list(x.shape)}")
     shape: list[Dim] = [*x.shape[:3], x.shape[3] // width, width]
+    guard_no_nan(b, x)
     return b.reduce("Max", b.reshape(x, shape), [4])
 
 

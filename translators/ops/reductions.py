@@ -10,10 +10,11 @@ import numpy as np
 
 from ..basics.dtypes import BOOL, INT64, PARTS, UINT8, UINT64
 from ..basics.errors import Unsupported, require
-from ..basics.registry import translates
+from ..basics.registry import Declared, translates
 from ..ir.builder import Builder, axis_of
 from ..ir.values import Static, Value
 from ..sizes.symbolic import Dim, ceil_div, hint, is_short, product, same
+from .operands import finite_limits
 from .shape_operands import limit_rank, scalar
 
 #: ORT adds terms one after another, so its error grows with their number. Longer sums are done in stages.
@@ -142,10 +143,14 @@ def l2_loss(b: Builder, x: Value) -> Value:
 
 def _register_position(op: str) -> None:
     @translates(op)
-    def position(b: Builder, x: Value, dimension: Static, *, output_type: np.dtype) -> Value:
+    def position(b: Builder, x: Value, dimension: Static, *, output_type: np.dtype, T: Declared) -> Value:
         limit_rank(x.rank, 7)
         axis = axis_of(scalar(dimension, "dimension"), x.rank)
         require(x.shape[axis] > 0, f"axis {axis} is empty")
+        if x.dtype.kind == "f":
+            # TensorFlow starts from the worst finite number at position 0, and only a better one takes its place.
+            lowest, highest = map(float, finite_limits(T))
+            x = b.Where(x > lowest, x, lowest) if op == "ArgMax" else b.Where(x < highest, x, highest)
         shape = _reduced_shape(x, [axis], keepdims=False)
         return b.cast(b.op(op, x, shape=shape, dtype=INT64, axis=axis, keepdims=0), output_type)
 

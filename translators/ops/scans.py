@@ -29,7 +29,13 @@ def cumsum(b: Builder, x: Value, axis: Static, *, exclusive: bool, reverse: bool
 @translates("Cumprod")
 def cumprod(b: Builder, x: Value, axis: Static, *, exclusive: bool, reverse: bool) -> Value:
     products = _scan(b, x, _scanned_axis(x, axis), b.Mul, 1, exclusive, reverse)
-    guard_finite(b, products)  # The factors are grouped otherwise, and a group may overflow where no prefix does.
+    if x.dtype.kind == "f" and not x.empty:
+        # The factors are grouped otherwise, and a group may overflow where no prefix does. If some factor is above 1,
+        # the same goes for underflow, so that a 0 must come from a factor of 0.
+        guard_finite(b, products)
+        zeros = cumsum(b, b.cast(b.Equal(x, 0), x.dtype), axis, exclusive=exclusive, reverse=reverse)
+        shrinks = b.reduce("Max", b.Abs(x), [_scanned_axis(x, axis)], keepdims=True) <= 1
+        b.guard(shrinks | (zeros + b.Abs(products) > 0))
     return products
 
 

@@ -18,6 +18,7 @@ def _first(b: Builder, x: Value, k: Dim, largest: bool) -> list[Value]:
     """The `k` largest or smallest values, in order, and their indices. As in TensorFlow, a tie goes to the first."""
     require(x.rank >= 1, "needs rank 1 or more, got a scalar")
     require(0 <= k <= x.shape[-1], f"cannot take {k} of {x.shape[-1]} elements")
+    guard_no_nan(b, x)  # Where a NaN lands in TensorFlow depends on the steps of its heap or its sort.
     shape = [*x.shape[:-1], k]
     return b.ops("TopK", x, b.dims([k]), outputs=[(shape, x.dtype), (shape, INT64)], largest=int(largest))
 
@@ -37,7 +38,6 @@ def top_k_v2(b: Builder, x: Value, k: Static, *, sorted: bool, index_type: np.dt
 def nth_element(b: Builder, x: Value, n: Static, *, reverse: bool) -> Value:
     require(n.rank == 0 and n.item() >= 0, f"needs a scalar n of 0 or more, got {n.dims()}")
     values, _ = _first(b, x, n.item() + 1, largest=reverse)
-    guard_no_nan(b, x)
     return b.reshape(b.slice(values, {x.rank - 1: (n.item(), n.item() + 1)}), x.shape[:-1])
 
 

@@ -9,8 +9,8 @@ from ..ir.builder import Builder
 from ..ir.polynomials import Polynomial, term
 from ..ir.values import Node, Value
 from ..sizes.symbolic import same_shape
-from .exposure import layer_inputs
 from .graph import Graph
+from .layer_inputs import layer_inputs
 from .matching import made_by, near, operands, scalar, with_scalar
 
 _SLOPE = 2 * math.sqrt(2 / math.pi)
@@ -38,8 +38,8 @@ def fuse_activations(graph: Graph) -> None:
     """Holds for float32. The kernels treat NaN and infinity as the formulas do, but have an absolute error.
 
     - A GELU written with `1 + erf` or `1 + tanh` has that error in TensorFlow too, and is always swapped.
-    - SiLU and the other GELUs have not. They are swapped for now, and `restore_tails` takes back each one whose error
-      could show. A lone sigmoid is never swapped.
+    - SiLU and the other GELUs have not. They are swapped only to be known by later stages: `restore_tails` takes back
+      each one that no kernel of our own has taken. A lone sigmoid is never swapped.
     - Tanh may pass 1 by a rounding, and a hard gate rounds as if its input had moved by one. Those two are swapped
       where only further layers read them.
     """
@@ -76,7 +76,7 @@ def _label(y: Value) -> tuple[str, Value]:
 
 
 def _silu(b: Builder, x: Value) -> Value:
-    """ORT merges the two ops. That pays only among convolutions, where the accurate form leaves the blocked layout."""
+    """The form in which the kernel of a convolution can take it in."""
     return x * b.Sigmoid(x)
 
 
@@ -160,7 +160,7 @@ def _gelu(b: Builder, gate: _Gate, x: Value) -> Value | None:
             return polynomials.variable("x")
         return None if (number := scalar(value)) is None else polynomials.constant(number)
 
-    if gate.kind not in _GELUS:
+    if gate.kind not in _GELUS or (gate.has_tail and gate.kind != "normal"):
         return None
     approximate, wanted = _GELUS[gate.kind]
     found = polynomials.numbers(polynomials.expand(gate.argument, leaf, _DEEPEST) or {})

@@ -4,6 +4,7 @@ ORT fills the last block of a convolution with filters of zeros, and 0 × inf is
 those channels by zeros again and adds them in, so the NaN reaches all its channels at that pixel.
 """
 
+from ..basics.dtypes import FLOAT32
 from ..ir.values import Node, Value
 from ..sizes.symbolic import hint
 from .blocked import blocked_values
@@ -35,7 +36,7 @@ def guard_padded_blocks(graph: Graph) -> None:
             reached.update(node.outputs)
         ends += [y for y in node.outputs if y in reached and not all(map(_passes, graph.readers(y)))]
     searched = min(ends, sources, key=lambda values: sum(hint(value.size) for value in values))
-    graph.guard([_has_nan(x) for x in searched])
+    graph.guard([has_nan(x) for x in searched])
 
 
 def _reads_padding(node: Node, blocked: set[Value]) -> bool:
@@ -50,9 +51,9 @@ def _passes(reader: Node | None) -> bool:
     return reader is not None and reader.op in _PASSING
 
 
-def _has_nan(x: Value) -> Value:
+def has_nan(x: Value) -> Value:
     """Also true for infinities of both signs, which only costs that call its speed."""
     b = x.b
-    if x.rank == 4 and not made_by(x, "Transpose"):  # A pool reads the blocked layout as it is.
+    if x.rank == 4 and x.dtype == FLOAT32 and not made_by(x, "Transpose"):  # A pool reads the blocked layout as it is.
         x = b.op("GlobalAveragePool", x, shape=[*x.shape[:2], 1, 1])
     return b.IsNaN(b.reduce("Sum", x, range(x.rank)))

@@ -17,7 +17,6 @@ from ..basics.errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.values import Value
 from ..sizes.symbolic import Dim, product, same
-from .exposure import weight_rows
 from .graph import Graph
 from .matching import made_by, operands, scalar, with_scalar
 
@@ -108,11 +107,11 @@ def largest(x: Value, known: dict[Value, Value]) -> Value:
     b, node = x.b, x.producer
     if node is not None and node.op in ("Reshape", "Transpose"):
         return largest(operands(node)[0], known)
-    if node is not None and node.op in ("Gemm", "MatMul") and (rows := weight_rows(node)) is not None:
-        source, _, *bias = operands(node)
+    if node is not None and node.op in ("Gemm", "MatMul") and not node.attrs:
+        source, weights, *bias = operands(node)
         shifts = [np.abs(each.constant).max() for each in bias if each.constant is not None]
-        if len(shifts) == len(bias):
-            return largest(source, known) * np.abs(rows).sum(1).max() + sum(shifts)
+        if weights.constant is not None and weights.rank == 2 and len(shifts) == len(bias):
+            return largest(source, known) * np.abs(weights.constant).sum(0).max() + sum(shifts)
     if x not in known:
         sizes, axes = b.Abs(x), range(x.rank)
         known[x] = b.reduce("Max", sizes, axes) + b.reduce("Sum", sizes, axes) * 0  # ORT's maximum may drop a NaN.

@@ -9,8 +9,8 @@ from ..basics.dtypes import FLOAT32
 from ..ir.values import Node, Value
 from ..sizes.symbolic import same_shape
 from .affine import has_weights
-from .exposure import layer_inputs
 from .graph import Graph
+from .layer_inputs import layer_inputs
 from .matching import along, made_by, operands
 
 _MOST_STEPS = 8

@@ -18,7 +18,7 @@ TFBRIDGE_INLINE X Bounded(X x, float low, float high) {
 
 template <Activation::Curve kCurve, int kCount>
 TFBRIDGE_INLINE void Bend(Floats (&x)[kCount]) {
-  if constexpr (kCurve == Activation::kSilu) return Math<float>::Silu(x);
+  if constexpr (kCurve == Activation::kSilu) return Math<float>::Sigmoid<true>(x);
   TFBRIDGE_UNROLLED for (Floats& each : x) each *= Bounded(each + 3, 0, 6) * (1.f / 6);
 }
 
@@ -55,4 +55,20 @@ TFBRIDGE_INLINE void ApplyCurve(const Product& p, int64_t first, int64_t count) 
 
 TFBRIDGE_INLINE Activation ActivationOf(const Product& p) {
   return p.activation ? *p.activation : Activation{Activation::kNone, -Math<float>::kInfinity, Math<float>::kInfinity};
+}
+
+void Gelu(const float* from, int64_t count, float* to) {
+  constexpr int kCount = kVectorRegisters / 4;
+  int64_t at = 0;
+  for (Floats x[kCount]; at + kCount * kFloats <= count; at += kCount * kFloats) {
+    TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) x[i] = Load<Floats>(from + at + i * kFloats);
+    Math<float>::Gelu(x);
+    TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) Store(to + at + i * kFloats, x[i]);
+  }
+  for (; at < count; at += kFloats) {
+    const int64_t few = std::min<int64_t>(count - at, kFloats);
+    Floats x[] = {LoadFew(from + at, few)};
+    Math<float>::Gelu(x);
+    StoreFew(to + at, x[0], few);
+  }
 }

@@ -68,6 +68,9 @@ const Op kOps[] = {
     {"DepthwiseLayer", NewDepthwiseLayer},
     {"DirectMaxPool", NewMaxPool},
     {"DirectMaxPoolGradient", NewMaxPoolGradient},
+    {"Gelu", NewGelu},
+    {"LSTM", NewLstm},
+    {"GRU", NewGru},
 };
 
 // The sets that this processor has, best first.

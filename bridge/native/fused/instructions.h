@@ -29,6 +29,11 @@ struct Instructions {
                int64_t to_stride);
   void (*scale)(const float* from, const float* factors, int64_t rows, int64_t columns, float* to);
   void (*add)(const float* from, int64_t count, float* to);
+  void (*gelu)(const float* from, int64_t count, float* to);
+  void (*multiply_row)(const Product&);
+  void (*lstm_gates)(const float* sums, int64_t width, float* hidden, float* cell);
+  void (*gru_reset)(const float* sums, int64_t width, const float* x, const float* added, float* to);
+  void (*gru_update)(const float* sums, int64_t width, float* hidden);
 };
 
 extern const Instructions kAvx512, kAvx2, kPortable;

@@ -6,6 +6,7 @@
 // And these need those.
 #include "chain_loops.h"
 #include "tiny_loops.h"
+#include "recurrent_loops.h"
 #include "window_loops.h"
 // And this needs the last.
 #include "pooling_loops.h"
@@ -24,5 +25,10 @@ constexpr Instructions Named(const char* name) {
           PoolMaxima,
           Pack,
           Scale,
-          Add};
+          Add,
+          Gelu,
+          MultiplyRow,
+          LstmGates,
+          GruReset,
+          GruUpdate};
 }

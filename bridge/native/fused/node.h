@@ -153,5 +153,6 @@ struct Kernel {
 using KernelMaker = std::unique_ptr<Kernel>(const OrtKernelInfo*);
 KernelMaker NewChain, NewConv, NewInputGradient, NewFilterGradient, NewMaxPool, NewMaxPoolGradient, NewAddRows,
     NewLayer, NewDepthwiseLayer, NewTiny;
+KernelMaker NewGelu, NewLstm, NewGru;
 
 }  // namespace fused

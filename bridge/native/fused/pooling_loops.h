@@ -5,11 +5,12 @@ struct Patch {
   int64_t start, rows, columns, row_stride, column_stride, result;
 };
 
+// As in TensorFlow, a NaN never wins. A window with nothing else gives -inf.
 struct PatchMaximum {
   template <typename X>
   static TFBRIDGE_INLINE void At(int64_t channel, const Pooling& p, const Patch& patch) {
     const float* from = p.image + patch.start + channel;
-    X best = Load<X>(from), place = {}, here = {};
+    X best = X{} - std::numeric_limits<float>::infinity(), place = {}, here = {};
     for (int64_t y = 0; y < patch.rows; ++y) {
       for (int64_t x = 0; x < patch.columns; ++x, here += 1) {
         const X value = Load<X>(from + y * patch.row_stride + x * patch.column_stride);

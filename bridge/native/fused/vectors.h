@@ -109,21 +109,50 @@ struct Math {
     return x < lowest ? V{} : result;
   }
 
-  // x / (1 + exp(-x)), in float32. The sum hides an exponential that is small, and one that overflows gives 0.
+  // exp(-x) in float32, for `x` from -89, where it is infinite, to 88, where it is 0.
   // Each step waits for the one before, so several vectors take them side by side.
   template <int kCount>
-  static TFBRIDGE_INLINE void Silu(V (&x)[kCount]) {
-    V rest[kCount], power[kCount], series[kCount];
+  static TFBRIDGE_INLINE void Decay(V (&x)[kCount]) {
+    V power[kCount], series[kCount];
     TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) {
-      const V bounded = FirstIfLess(FirstIfGreater(x[i], Splat<T>(-89)), Splat<T>(80));
-      const V shifted = bounded * T(-1.4426950408889634) + (kShifter + kBias), doublings = shifted - (kShifter + kBias);
-      rest[i] = (doublings * -kLn2Head - bounded) - doublings * kLn2Tail;
+      const V shifted = x[i] * T(-1.4426950408889634) + (kShifter + kBias), doublings = shifted - (kShifter + kBias);
+      x[i] = (doublings * -kLn2Head - x[i]) - doublings * kLn2Tail;
       power[i] = (V)((Bits)shifted << kFraction), series[i] = Splat<T>(1 / Factorial(6));
     }
     TFBRIDGE_UNROLLED for (const T factor : {T(1) / 120, T(1) / 24, T(1) / 6, T(0.5), T(1), T(1)}) {
-      TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) series[i] = series[i] * rest[i] + factor;
+      TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) series[i] = series[i] * x[i] + factor;
     }
-    TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) x[i] /= series[i] * power[i] + 1;
+    TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) x[i] = series[i] * power[i];
+  }
+
+  // The sigmoid of `x`, or with `kTimesX` its SiLU, in float32. The sum hides an exponential that is small, and one
+  // that overflows gives 0. Only the SiLU passes a NaN on.
+  template <bool kTimesX, int kCount>
+  static TFBRIDGE_INLINE void Sigmoid(V (&x)[kCount]) {
+    V decay[kCount];
+    TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) decay[i] = FirstIfLess(FirstIfGreater(x[i], Splat<T>(-89)), Splat<T>(80));
+    Decay(decay);
+    TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) x[i] = (kTimesX ? x[i] : Splat<T>(1)) / (decay[i] + 1);
+  }
+
+  // x erfc(-x / sqrt(2)) / 2, in float32. With u = 3 / (|x| + 3), the normal distribution's tail is exp(-x² / 2) times
+  // a polynomial in u, which was fitted for the least relative error: 5e-7.
+  template <int kCount>
+  static TFBRIDGE_INLINE void Gelu(V (&x)[kCount]) {
+    V u[kCount], decay[kCount], series[kCount];
+    TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) {
+      const V size = FirstIfLess(Abs(x[i]), Splat<T>(13.26));
+      u[i] = 3 / (size + 3), decay[i] = size * size * T(0.5), series[i] = Splat<T>(0.0241370178);
+    }
+    Decay(decay);
+    TFBRIDGE_UNROLLED for (const T factor : {T(-0.0650694908), T(-0.00251982539), T(0.0889869554), T(0.0640512164),
+                                             T(0.12544399), T(0.131929352), T(0.133041041)}) {
+      TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) series[i] = series[i] * u[i] + factor;
+    }
+    TFBRIDGE_UNROLLED for (int i = 0; i < kCount; ++i) {
+      const V tail = series[i] * u[i] * decay[i];
+      x[i] *= x[i] < 0 ? tail : 1 - tail;
+    }
   }
 
   static TFBRIDGE_INLINE V Tanh(V x) {

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support.bridge import arrays
+from support.bridge import arrays, compare
 from support.cases import assert_same, floats
+from support.own_ops import ops_written
 from support.structure import dense, ops
 from tfbridge.translators import Target
 
@@ -91,7 +92,8 @@ ACTIVATIONS = [
 
 @pytest.mark.parametrize(("activation", "op"), ACTIVATIONS)
 def test_activations_between_layers_use_kernels(activation, op):
-    found = ops(lambda x: dense(activation(x @ floats(8, 16)), 4), TOKENS)
+    with ops_written() as found:
+        compare(lambda x: dense(activation(x @ floats(8, 16)), 4), TOKENS)
     assert found[op] == 1 and not {"Clip", "Erf", "Exp", "Tanh"} & set(found)
 
 

@@ -11,6 +11,7 @@ from support.structure import batch_norm, conv, counts, dense, models, ops, opti
 from tfbridge import backends
 
 IMAGE = floats(2, 8, 6, 16)
+POOL_GUARD = {"GlobalAveragePool": 1, "ReduceSum": 1, "IsNaN": 1, "Cast": 1}
 
 
 def squeeze_excite(x):
@@ -58,7 +59,14 @@ def test_sequences_and_volumes():
         x = tf.nn.relu(batch_norm(tf.nn.conv3d(x, floats(2, 2, 2, 4, 5), [1] * 5, "SAME")))
         return tf.nn.conv3d(x, floats(2, 2, 2, 5, 3), [1] * 5, "SAME")
 
-    assert ops(sequence, floats(2, 12, 16)) == {"Transpose": 2, "Reshape": 2, "Conv": 2, "Relu": 1, "MaxPool": 1}
+    assert ops(sequence, floats(2, 12, 16)) == {
+        "Transpose": 2,
+        "Reshape": 2,
+        "Conv": 2,
+        "Relu": 1,
+        "MaxPool": 1,
+        **POOL_GUARD,
+    }
     assert ops(volume, floats(1, 3, 4, 5, 4)) == {"Transpose": 2, "Conv": 2, "Relu": 1}
 
 
@@ -83,8 +91,8 @@ def test_a_network_stays_in_the_blocked_layout(tmp_path):
         return conv(tf.nn.max_pool2d(batch_norm(x), 2, 2, "VALID"), 16)
 
     found = counts(optimized(models(network, IMAGE)[0], tmp_path / "model.onnx"))
-    assert set(found) <= {"Conv", "Concat", "MaxPool", "ReorderInput", "ReorderOutput", "Transpose"}
-    assert found["ReorderInput"] <= 1 and found["ReorderOutput"] <= 1
+    assert set(found) - set(POOL_GUARD) <= {"Conv", "Concat", "MaxPool", "ReorderInput", "ReorderOutput", "Transpose"}
+    assert found["ReorderInput"] <= 1 and found["ReorderOutput"] <= 2  # The guard's one pixel leaves the layout too.
 
 
 def test_a_gate_stays_in_the_blocked_layout(tmp_path):

@@ -8,6 +8,7 @@ import tensorflow as tf
 import tfbridge
 from support.bridge import arrays, assert_close, bridged, compare, function
 from support.cases import floats
+from support.own_ops import ops_written
 from support.structure import conv, counts, dense, ops
 
 ROWS, IMAGE = floats(4, 32), floats(1, 6, 6, 16)
@@ -108,38 +109,35 @@ def test_a_tail_is_not_lost_behind_a_layer(tail, reader):
     later(lambda x: READERS[reader](TAILS[tail](tf.nn.conv2d(x, identity, 1, "SAME"))), usual, one_pixel, check)
 
 
-def test_a_gelu_is_guarded_only_against_rows_in_the_tail():
+def test_a_gelu_keeps_its_tail_in_a_kernel_of_our_own():
     def fn(x):
         return (x * tf.math.erfc(x * -(0.5**0.5)) * 0.5) @ POSITIVE
 
-    assert ops(fn, ROWS)["Gelu"] == 1
-    rows = np.abs(ROWS) * np.float32([[0], [1e-12], [1e6], [np.nan]])
+    with ops_written() as written:
+        assert not later(fn, ROWS, np.abs(ROWS) * np.float32([[0], [1e-12], [1e6], [np.nan]]))
+    assert written["Gelu"] == 1 and not written["Exp"]
+    rows = np.abs(ROWS) / 4 - np.float32([[0], [0], [7], [0]])
     assert not later(fn, ROWS, rows)
-    assert later(fn, ROWS, np.abs(ROWS) / 4 - np.float32([[0], [0], [7], [0]]), lambda a, e: relatively(a[2], e[2]))
 
 
-@pytest.mark.parametrize(("shift", "guarded"), [(0, False), (-7, True)])
-def test_normalised_rows_need_no_guard_if_they_cannot_lie_in_the_tail(shift, guarded):
+@pytest.mark.parametrize("shift", [0, -7])
+def test_normalised_rows_may_lie_in_the_tail(shift):
     def fn(x):
         x = x - tf.reduce_mean(x, -1, keepdims=True)
         x = x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + 1e-6)
         x = tf.nn.bias_add(x @ (floats(32, 32) / 20), np.full(32, shift, np.float32)) * 1.01
         return (x * tf.math.erfc(x * -(0.5**0.5)) * 0.5) @ POSITIVE
 
-    expected = function(fn)(ROWS)
-    with bridged(policy="always"):
-        (relatively if guarded else assert_close)(function(fn)(ROWS), expected)
-        assert tfbridge.stats().tensorflow_runs == guarded
-    assert guarded or not ops(fn, ROWS)["ReduceMin"]
+    assert not later(fn, ROWS, ROWS, relatively if shift else assert_close)
 
 
 @pytest.mark.parametrize("size", [1, 0, 1e-6])
-def test_only_a_bias_of_some_size_hides_the_error_of_silu(size):
+def test_silu_never_gets_the_sigmoid_of_onnx_runtime(size):
     def fn(x):
         y = tf.nn.bias_add(conv(tf.nn.silu(conv(x, 16)), 16), np.float32(floats(16, low=0.5) * size))
         return conv(y, 4)
 
-    assert ops(fn, IMAGE)["Sigmoid"] == (size == 1)
+    assert not ops(fn, IMAGE)["Sigmoid"]
 
 
 ENDS = {

@@ -1,0 +1,37 @@
+// The op Gelu. Unlike ORT's, it is accurate in the lower tail.
+#include "instructions.h"
+
+namespace fused {
+namespace {
+
+constexpr int64_t kTaskElements = 8192;
+
+class Gelu : public Kernel {
+ public:
+  explicit Gelu(const OrtKernelInfo* info) : symbols_(info) {
+    for (Numbers numbers(info, "shape"); !numbers.done();) shape_.push_back(symbols_.NextSize(numbers));
+  }
+
+  void Compute(const Call& call) const override {
+    auto shape = shape_;
+    std::for_each(shape.begin(), shape.end(), symbols_.Resolver(call));
+    int64_t count = 1;
+    for (const int64_t size : shape) count *= size;
+    const auto* from = static_cast<const float*>(call.Input(0, count * sizeof(float)));
+    auto* to = static_cast<float*>(call.Output(0, shape));
+    call.InParallel(CeilDiv(count, kTaskElements), [&](int64_t task) {
+      const int64_t first = task * kTaskElements;
+      ChosenInstructions().gelu(from + first, std::min(kTaskElements, count - first), to + first);
+    });
+  }
+
+ private:
+  Symbols symbols_;
+  std::vector<int64_t> shape_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> NewGelu(const OrtKernelInfo* info) { return std::make_unique<Gelu>(info); }
+
+}  // namespace fused
