@@ -16,7 +16,6 @@ from tfbridge.private import onednn_enabled
 NOISE = {np.float32: 4e-6, np.float64: 1e-13}
 #: Two right engines may round these in different ways. Adding, multiplying and moving give the same bits in both.
 _APPROXIMATED = re.compile(r"MatMul|Conv2D|Depthwise|Mean|Sum$|Cumsum|Exp$|Log$|Pow|Rsqrt|Sigmoid|Soft|Erf|Tanh")
-_SHAKEN_RUNS = 24
 _LARGEST, _MOST_ELEMENTS = 1e12, 20_000
 
 
@@ -152,7 +151,7 @@ class Program:
             moved = np.max([distance(np.asarray(other[position]), want) for other in others], 0)
             yield np.inf if run.unspecified else 4 * moved + self.rounding(want)
 
-    def wider_uncertainty(self, x, expected):
+    def wider_uncertainty(self, x, expected, runs):
         """The same from many runs, in which each op that approximates is a few units in the last place off as well.
 
         That finds what is rare or lies within a step: scores that tie, or an exponential from which 1 is taken.
@@ -160,6 +159,7 @@ class Program:
         noise, seeds = NOISE[self.dtype], iter(range(1 << 30))
 
         def shaken(y, size, key):
+            size *= 0.5 ** tf.cast(key % 8, y.dtype)  # Only noise near the last bit leaves some ties as they are.
             return y * (1 + size * tf.random.stateless_uniform(tf.shape(y), [key, next(seeds)], -1, 1, y.dtype))
 
         @tf.function(autograph=False)
@@ -180,7 +180,7 @@ class Program:
                 op_callbacks.remove_op_callback(shake_result)
 
         with tfbridge.disabled():
-            others, inputs = zip(*(run(x, tf.constant(key)) for key in range(_SHAKEN_RUNS)))
+            others, inputs = zip(*(run(x, tf.constant(key)) for key in range(runs)))
         others = [*others, *self._with_anything(x, inputs)]
         for position, want in enumerate(expected):
             yield 4 * np.max([distance(np.asarray(other[position]), want) for other in others], 0) + self.rounding(want)

@@ -22,8 +22,9 @@ def assert_agrees(program, call, actual, expected):
     if all((distance(got, want) <= program.rounding(want)).all() for got, want in zip(actual, expected)):
         return  # The uncertainty is never less, and costs seven more runs.
     limits = list(program.uncertainty(program.inputs[call], expected))
-    if any((distance(got, want) > limit).any() for got, want, limit in zip(actual, expected, limits)):
-        limits = map(np.maximum, limits, program.wider_uncertainty(program.inputs[call], expected))
+    for runs in (24, 400):
+        if any((distance(got, want) > limit).any() for got, want, limit in zip(actual, expected, limits)):
+            limits = list(map(np.maximum, limits, program.wider_uncertainty(program.inputs[call], expected, runs)))
     for position, (got, want, limit) in enumerate(zip(actual, expected, limits)):
         wrong = distance(got, want) > limit
         assert np.count_nonzero(wrong) == 0, (
@@ -55,7 +56,7 @@ def test_a_random_graph(seed):
 
 
 def test_an_answer_that_rounding_alone_decides_is_recognised():
-    check(Program(803))  # Its attention scores of 1e13 tie to the last bit.
+    check(Program(1339))  # It normalises rows whose elements differ only in their last bit.
 
 
 @pytest.mark.parametrize(
