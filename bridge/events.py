@@ -24,6 +24,8 @@ class Event:
 graph_rewritten = Event()
 #: The `ClusterRecord`, the `Backend`, and a function that gives the `Model` without ops of our own, or as cached.
 model_compiled = Event()
+#: The `ClusterRecord`, the `Backend`, and the `Model` that a session now runs.
+session_opened = Event()
 #: The `ClusterRecord`, the `Backend`, the name of a stage of the pipeline, and the `Graph` that it left.
 stage_finished = Event()
 #: A race has been decided: a `ClusterRecord`, for each cluster that it concerns.

@@ -8,15 +8,13 @@ from .control import bodies
 from .control.clusters import Argument, translate_nodes
 from .control.size_nodes import compute_sizes, compute_sizes_from_data
 from .control.stacks import split_stacks
-from .control.unrolling import unroll_loops
 from .conv.networks import fuse_layers
 from .conv.windows import keep_channels_last
 from .fusion.accurate_ops import use_own_cells, use_own_gelu
-from .fusion.chains import fuse_chains
-from .fusion.preparing import broadcast_late, recompute_cheap_steps, sum_at_once
+from .fusion.fusing import fuse_kernels
+from .fusion.preparing import broadcast_late, recompute_cheap_steps, spell_out_small_ops, sum_at_once
 from .fusion.products import transpose_small_operands
 from .fusion.rows import add_rows
-from .fusion.tiny import fuse_tiny_tensors
 from .graphdef.subgraph import Subgraph, input_name
 from .ir import model
 from .ir.builder import Builder
@@ -60,7 +58,6 @@ def stages(recipe: Recipe, target: Target, in_body: bool = False) -> list[Stage]
     own_ops = recipe.own_ops and target.is_cpu
     return [
         *_only(not in_body, settle_bodies),
-        *_only(not in_body and not recipe.exported, unroll_all_loops),
         *_only(not in_body, partial(rewrite_bodies, recipe)),
         *_only(in_body and not recipe.exported, split_stacks),
         *_only(own_ops, keep_channels_last),  # The other stages would lose the labels of gradients.
@@ -89,13 +86,13 @@ def stages(recipe: Recipe, target: Target, in_body: bool = False) -> list[Stage]
             use_own_cells,
             add_rows,
             transpose_small_operands,
-            *_only(in_body, fuse_tiny_tensors),
+            *_only(in_body, spell_out_small_ops),
             broadcast_late,
             sum_at_once,
             recompute_cheap_steps,
-            fuse_chains,
+            *_only(not in_body, fuse_kernels),  # It takes a loop whole if it can, or else goes into its body.
         ),
-        *_only(target.is_cpu or recipe.exported, keep_negative_zeros),
+        *_only((target.is_cpu or recipe.exported) and not in_body, keep_all_negative_zeros),
         *target.precautions,
         *_only(not in_body and not recipe.exported, compute_sizes),  # An export has sizes of its own to add first.
     ]
@@ -112,10 +109,10 @@ def settle_bodies(graph: Graph) -> None:
         graph.changed()
 
 
-def unroll_all_loops(graph: Graph) -> None:
-    if graph.has("Loop", "If"):
-        bodies.rewrite_bodies(graph, [unroll_loops])
-        unroll_loops(graph)
+def keep_all_negative_zeros(graph: Graph) -> None:
+    """Only now is it known which bodies are left to ORT."""
+    bodies.rewrite_bodies(graph, [keep_negative_zeros])
+    keep_negative_zeros(graph)
 
 
 def rewrite_bodies(recipe: Recipe, graph: Graph) -> None:

@@ -74,6 +74,36 @@ LONGEST_LAG = 8
 #: How many turns there may be for each element of a list whose writes are all recorded.
 MOST_OVERWRITES = 8
 
+# Generated kernels. `python -m benchmarks.bandwidth` and `benchmarks.loops` show their effect.
+
+#: With at most this many elements, a node costs ORT more to start than to run. Estimate.
+SMALL_TENSOR = 1024
+#: A smaller tensor stays in the cache from one sweep to the next. Estimate.
+CACHED_TENSOR = 1 << 15
+#: A sweep reads through a transpose of the last axis one number at a time, so ORT transposes larger tensors. Estimate.
+LARGEST_TRANSPOSE = 1 << 15
+#: Up to this size a grid stays in the cache whatever the order of its loops. Estimate.
+REORDERED_GRID = 1 << 13
+#: The most nodes in a sweep, since LLVM's time grows faster than their number. Estimate.
+LONGEST_SWEEP = 256
+#: ORT joins more tensors than this, unless that would keep a loop from being one kernel. Estimate.
+MOST_FUSED_PARTS = 16
+#: A product with no more terms than this is written out, and so fuses with what follows. Estimate.
+SHORTEST_PRODUCT = 4
+#: The most multiplications that a kernel takes from ORT: in each matrix of any product, in a product in a body, and in
+#: one without which a loop would not be one kernel. Estimates.
+TINY_PRODUCT, PRODUCT_IN_BODY, PRODUCT_IN_KERNEL = 512, 1 << 14, 1 << 20
+#: So many tiny matrices are worth a kernel for their product alone. Estimate.
+MANY_MATRICES = 16
+#: An instruction on one element, in the unit of work. Estimate.
+WORK_PER_INSTRUCTION = 8
+#: Fewer instructions, counted for each element, are not worth another thread. Estimate.
+TASK_INSTRUCTIONS = 200_000
+#: A sweep has at most the first number of tasks, and looks no further for an axis to split once it has the second.
+MOST_TASKS, ENOUGH_TASKS = 32, 8
+#: Each partial result of a task must stand for this many points, or joining them would show. Estimate.
+POINTS_PER_PARTIAL = 32
+
 # Single ops
 
 #: An integer exponent that is not a constant is unrolled over this many bits.

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from ..native.engines import ort, own_ops
 from ..native.engines.providers import Device
@@ -15,6 +16,7 @@ from ..translators.basics.dtypes import FLOAT32
 from ..translators.control.size_nodes import SIZES
 from ..translators.ir.model import Model, fits_one_file, weights_path, without, write
 from ..translators.ir.target import UNSAFE_OPTIMIZERS
+from ..translators.kernels import linking
 from .catalog import CPU, Description, Unavailable
 from .targets import ShapedTarget, VettedTarget
 
@@ -71,11 +73,13 @@ class Backend:
         if optimized_path and self._description.compiles:
             model.save(optimized_path)
             optimized_path = None
-        content, optimize = model.proto.SerializeToString(), not self._description.compiles
+        # A model that is to be saved gets no machine code, and so its kernels cannot run.
+        content, code = (model.proto.SerializeToString(), []) if optimized_path else _with_machine_code(model.proto)
+        optimize = not self._description.compiles
         config = {}
         if optimized_path and not fits_one_file(model.weights):
             config[_WEIGHTS_FILE] = weights_path(optimized_path).name
-        session = partial(self._session, content, model.weights, threads, optimize, optimized_path, config)
+        session = partial(self._session, content, model.weights, threads, optimize, optimized_path, config, code=code)
         try:
             return _with_working_optimizers(model, session)
         except ort.OrtError as error:
@@ -107,7 +111,8 @@ class Backend:
                 tensor.ClearField("external_data")
                 tensor.external_data.add(key="location", value="null")
         config = {"session.model_external_initializers_file_folder_path": "/dev"}
-        return self._session(proto.SerializeToString(), model.weights, threads, False, config=config, packed=packed)
+        content, code = _with_machine_code(proto)
+        return self._session(content, model.weights, threads, False, config=config, packed=packed, code=code)
 
     @cached_property
     def _shows_arrays_in_use(self) -> bool:
@@ -149,6 +154,7 @@ class Backend:
         skipped_optimizers: Iterable[str] = (),
         fallback: bool = False,
         packed: ort.PackedWeights | None = None,
+        code: object = None,
     ) -> ort.Session:
         is_cpu = self._description is CPU
         config = {**config, _DISABLED: ";".join([*UNSAFE_OPTIMIZERS, *skipped_optimizers])}
@@ -163,7 +169,15 @@ class Backend:
                 ort.call("SetOptimizedModelFilePath", options, bytes(optimized_path))
             if not is_cpu:
                 self.device.attach(options, self._description.options(self.device, threads))
-            return ort.Session(model, weights, options, self.device.memory is not None, packed)
+            session = ort.Session(model, weights, options, self.device.memory is not None, packed)
+        session.keep(code)
+        return session
+
+
+def _with_machine_code(proto: onnx.ModelProto) -> tuple[bytes, object]:
+    """The model as ORT is to get it, and the code that its kernels call."""
+    linked, code = linking.link(proto, own_ops.use_instructions())
+    return linked.SerializeToString(), code
 
 
 def _with_working_optimizers(model: Model, session: Callable[[list[str]], ort.Session]) -> ort.Session:

@@ -152,6 +152,7 @@ class Compiler:
             pack = shared.lease.pack
         else:
             session, own_bytes = backend.open(model, part.threads), own_bytes + weight_bytes
+        events.session_opened.announce(self._record, backend, model)
         return Engine(backend, session, part.feeds, part.guarded, part.precision, weight_bytes, own_bytes, pack)
 
 

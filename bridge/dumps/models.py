@@ -1,12 +1,15 @@
-"""A cluster's ONNX model, before and after ORT's optimizer."""
+"""A cluster's ONNX model, before and after ORT's optimizer, and the text of its generated kernels."""
 
 from collections.abc import Callable
 from pathlib import Path
+
+import onnx
 
 from .. import events
 from ..backends import Backend
 from ..records import ClusterRecord
 from ..translators.ir.model import Model, weights_path
+from ..translators.kernels import linking, printer
 from . import files
 
 
@@ -22,3 +25,18 @@ def write_models(cluster: ClusterRecord, backend: Backend, make_model: Callable[
         optimized: Path = path.with_suffix(".optimized.onnx")
         with files.attempt(optimized, optimized, weights_path(optimized)):
             backend.open(model, 1, optimized)
+
+
+@events.session_opened.listen
+def write_kernels(cluster: ClusterRecord, backend: Backend, model: Model) -> None:
+    if (folder := cluster.dump_folder) is None or not (nodes := list(linking.kernel_nodes(model.proto.graph))):
+        return
+    with files.attempt(folder / cluster.name):
+        name = f"{cluster.name}.{backend.name.partition(':')[0]}"
+        path = files.reserve(folder, name, lambda path: path.touch(exist_ok=False), ".kernels.txt")
+        files.write(path, lambda: "\n".join(map(_kernel_text, nodes)))
+
+
+def _kernel_text(node: onnx.NodeProto) -> str:
+    head = f"kernel {node.name!r}: ({', '.join(node.input)}) -> ({', '.join(node.output)})"
+    return f"{head}\n{printer.text(linking.kernel_of(node))}"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import contextmanager
+from functools import cache
 from unittest import mock
 
 import pytest
@@ -13,6 +14,7 @@ from tfbridge.translators import Builder
 from tfbridge.translators.control.size_nodes import compute_sizes
 from tfbridge.translators.graphdef.subgraph import input_name
 from tfbridge.translators.ir import model
+from tfbridge.translators.kernels import linking
 from tfbridge.translators.pipeline import Recipe, stages
 from tfbridge.translators.rewrites import Graph
 
@@ -88,9 +90,10 @@ class Compiled:
             rewrite(graph)
         self.model = model.write(graph.inputs, graph.outputs)
         self.ops = Counter(node.op_type for node in self.model.proto.graph.node)
-        self._session = CPU.open(self.model, threads)
+        self.kernels = [linking.kernel_of(node) for node in linking.kernel_nodes(self.model.proto.graph)]
+        self._session = cache(lambda instructions: CPU.open(self.model, threads))  # Code is generated for one set.
 
     def __call__(self, *arrays):
         graph, named = self.model.proto.graph, {input_name(index): x for index, x in enumerate(arrays)}
         feeds = {info.name: named[info.name] for info in graph.input}
-        return self._session.run(feeds, [info.name for info in graph.output])
+        return self._session(own_ops.use_instructions()).run(feeds, [info.name for info in graph.output])

@@ -1,7 +1,7 @@
 """Keeps the parts of a stack apart, if the stack only goes through elementwise ops to be taken apart again.
 
 That is how an integrator treats a system of equations: it stacks their derivatives, steps, and unstacks. With the parts
-apart, the whole step is one chain of elementwise ops. Each element goes through the same ops, so no value changes.
+apart, the whole step is one sweep of a kernel. Each element goes through the same ops, so no value changes.
 """
 
 from itertools import accumulate

@@ -25,7 +25,7 @@ WindowAxes = Sequence[Sequence[Dim]]
 
 def keep_channels_last(graph: Graph) -> None:
     """This comes before the other rewrites, which would lose the labels of gradients."""
-    b, fixed, present = graph.b, fixed_nodes(graph), set(graph.nodes)
+    b, fixed, present = graph.b, fixed_nodes(graph.nodes), set(graph.nodes)
     replaced: dict[Value, Value] = {}
     blocked: set[Value] = set()  # Images that come from a convolution of ORT's. It had better pool them too.
 

@@ -1,12 +1,8 @@
-"""The grid of a chain: the fewest axes over which each of its tensors has a fixed stride."""
+"""The grid of a sweep: the fewest axes over which each of its tensors has a fixed stride."""
 
 from collections.abc import Sequence
 
-from ..sizes.symbolic import Dim, Shape, hint, product, same
-
-MAX_RANK = 6
-#: A block lies within the last two axes. With fewer elements than this, its steps cost more to start than to run.
-_SMALLEST_BLOCK, _FEW_BLOCKS = 32, 8
+from ..sizes.symbolic import Dim, Shape, same, same_shape
 
 
 def collapse(shape: Shape, strides: Sequence[Sequence[Dim]]) -> tuple[Shape, list[Shape]]:
@@ -39,13 +35,10 @@ def common(left: Shape, right: Shape) -> Shape | None:
     return (*max(first, second, key=len), *reversed(inner))
 
 
-def is_efficient(grid: Shape) -> bool:
-    blocks, block = hint(product(grid[:-2])), hint(product(grid[-2:]))
-    return len(grid) <= MAX_RANK and (block >= _SMALLEST_BLOCK or blocks <= _FEW_BLOCKS)
-
-
 def refine(strides: Shape, coarse: Shape, fine: Shape) -> Shape:
     """Strides over one grid, as strides over a finer one."""
+    if same_shape(coarse, fine):
+        return strides
     found: list[Dim] = []
     axis: int = len(coarse) - 1
     covered: Dim = 1

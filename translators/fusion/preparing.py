@@ -1,18 +1,20 @@
-"""Undoes forms that suit ORT's own kernels and would cut a chain short."""
+"""Undoes forms that suit ORT's own kernels and would cut a kernel short."""
 
+from .. import tuning
 from ..basics.dtypes import BOOL
 from ..ir.builder import Builder
 from ..ir.values import Node, Value
+from ..kernels import machine_code
 from ..rewrites import Graph
 from ..rewrites.matching import long_axes, made_by, operands, reduced_axes
 from ..sizes.symbolic import hint, product, same_shape
 from .formulas import has_formula
-from .links import FLOATS, as_link, find_links, left_to_ort
+from .fusing import left_to_ort
+from .links import Setting, find_links, is_small_product, links_of
 from .views import Views, spread_from
 
 _CHEAP = frozenset(["Abs", "Add", "Cast", "Clip", "Greater", "Less", "Max", "Min", "Mul", "Neg", "Relu", "Sign", "Sub"])
 _DEEPEST = 3
-_LARGE = 1 << 15  # Smaller tensors stay in the cache.
 
 
 def broadcast_late(graph: Graph) -> None:
@@ -35,11 +37,14 @@ def broadcast_late(graph: Graph) -> None:
 def recompute_cheap_steps(graph: Graph) -> None:
     """Give each reader its own copy of a few cheap steps on one large tensor, such as `x - mean`.
 
-    Copies in one chain are merged again. The others leave that tensor alone to go through memory.
+    Copies in one sweep are merged again. The others leave that tensor alone to go through memory.
     """
-    if not any(hint(node.outputs[0].size) >= _LARGE for node in graph.nodes if node.op in _CHEAP):
+    if not any(hint(node.outputs[0].size) >= tuning.CACHED_TENSOR for node in graph.nodes if node.op in _CHEAP):
         return
-    b, links = graph.b, find_links(graph)
+    if machine_code.obstacle():
+        return
+    found = find_links(graph.nodes, Setting.CLUSTER, left_to_ort(graph))
+    b, links = graph.b, {node: each[0] for node, each in found.items() if len(each) == 1}
 
     def is_stored(x: Value) -> bool:
         link = links.get(x.producer) if x.producer else None
@@ -50,7 +55,7 @@ def recompute_cheap_steps(graph: Graph) -> None:
 
     depths: dict[Value, int] = {}
     for node, link in links.items():
-        sources = {read.base for read in link.reads if hint(read.base.size) >= _LARGE}
+        sources = {read.base for read in link.reads if hint(read.base.size) >= tuning.CACHED_TENSOR}
         if node.op in _CHEAP and len(sources) == 1 and not is_stored(link.result):
             (x,) = sources
             if (depth := depths.get(x, 0) + 1) <= _DEEPEST:
@@ -69,18 +74,18 @@ def recompute_cheap_steps(graph: Graph) -> None:
 
 
 def sum_at_once(graph: Graph) -> None:
-    """Make a mean a sum, and a sum in stages one sum. Unlike ORT's, a chain's long sums do not drift."""
-    if not graph.has("ReduceSum", "ReduceMean"):
+    """Make a mean a sum, and a sum in stages one sum. Unlike ORT's, a kernel's long sums do not drift."""
+    if not graph.has("ReduceSum", "ReduceMean") or machine_code.obstacle():
         return
     b, excluded = graph.b, left_to_ort(graph)
 
     def rule(node: Node) -> Value | None:
         y = node.outputs[0]
-        if node.op not in ("ReduceSum", "ReduceMean") or node in excluded or y.dtype not in FLOATS:
+        if node.op not in ("ReduceSum", "ReduceMean") or node in excluded or y.dtype.kind != "f":
             return None
         x, axes = operands(node)[0], reduced_axes(node)
         if node.op == "ReduceMean":
-            total = _chained_sum(b, x, axes)
+            total = _fused_sum(b, x, axes)
             return total and b.reshape(total, y.shape) / b.const(product(x.shape[axis] for axis in axes), y.dtype)
         partial = (made_by(x, "Reshape") or [x])[0]
         if not made_by(partial, "ReduceSum") or partial.producer is None or len(graph.readers(x)) > 1:
@@ -89,13 +94,46 @@ def sum_at_once(graph: Graph) -> None:
         kept = [axis for axis in long_axes(source.shape) if axis not in summed]
         if not summed or not same_shape([source.shape[a] for a in kept], [x.shape[a] for a in long_axes(x.shape)]):
             return None
-        total = _chained_sum(b, source, [*summed, *(old for old, new in zip(kept, long_axes(x.shape)) if new in axes)])
+        total = _fused_sum(b, source, [*summed, *(old for old, new in zip(kept, long_axes(x.shape)) if new in axes)])
         return total and b.reshape(total, y.shape)
 
     graph.rewrite(rule)
 
 
-def _chained_sum(b: Builder, x: Value, axes: list[int]) -> Value | None:
-    """A sum, if a chain is sure to take it."""
+def _fused_sum(b: Builder, x: Value, axes: list[int]) -> Value | None:
+    """A sum, if a kernel is sure to take it."""
     node = b.reduce("Sum", x, axes, keepdims=True).producer if axes else None
-    return node.outputs[0] if node and node.op == "ReduceSum" and as_link(node, Views([]), {}) else None
+    return node.outputs[0] if node and node.op == "ReduceSum" and links_of(node, Views([]), Setting.CLUSTER) else None
+
+
+def spell_out_small_ops(graph: Graph) -> None:
+    """Write small layers in the ops that a kernel takes, so that they keep no loop from becoming one.
+
+    The terms are ORT's own, so only the rounding changes.
+    """
+    b = graph.b
+
+    def layer(node: Node, x: Value, weights: Value, *bias: Value) -> Value | None:
+        x, weights = (
+            b.transpose(z, [*range(z.rank - 2), z.rank - 1, z.rank - 2]) if node.attrs.get(flag) else z
+            for z, flag in ((x, "transA"), (weights, "transB"))
+        )
+        if not is_small_product(node.outputs[0], x.shape[-1], Setting.KERNEL):
+            return None
+        y = b.matmul(x, weights)
+        y = y * node.attrs["alpha"] if "alpha" in node.attrs else y
+        return y + bias[0] if bias else y
+
+    def rule(node: Node) -> Value | None:
+        inputs, y = operands(node), node.outputs[0]
+        if node.op in ("Gemm", "FusedMatMul") and node.attrs.keys() <= {"alpha", "transA", "transB"}:
+            return layer(node, *inputs) if min(x.rank for x in inputs[:2]) > 1 else None
+        if node.op not in ("Softmax", "LogSoftmax") or hint(y.size) > tuning.CACHED_TENSOR:
+            return None
+        axes = [node.attrs["axis"]]
+        shifted = inputs[0] - b.reduce("Max", inputs[0], axes, keepdims=True)
+        total = b.reduce("Sum", powers := b.Exp(shifted), axes, keepdims=True)
+        return powers / total if node.op == "Softmax" else shifted - b.Log(total)
+
+    if graph.has("Gemm", "FusedMatMul", "Softmax", "LogSoftmax") and not machine_code.obstacle():
+        graph.rewrite(rule)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "../clusters/registry.h"
+#include "deadline.h"
 #include "values.h"
 
 namespace tfbridge {
@@ -68,6 +69,8 @@ void Engine::Count(CopyReason why, size_t index, size_t bytes, Counters& counter
   counters.Add(upload ? kBytesToBackend : kBytesToTensorFlow, bytes);
   if (listing_copies) result.copies.push_back({why, static_cast<int64_t>(index), static_cast<int64_t>(bytes)});
 }
+
+TFBRIDGE_EXPORT const std::atomic<bool>* tfbridge_stop_flag() { return stop_flag; }
 
 TFBRIDGE_EXPORT void tfbridge_list_copies(int on) { listing_copies = on; }
 

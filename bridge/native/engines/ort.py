@@ -295,6 +295,10 @@ class Session:
         self._release = weakref.finalize(self, _release_session, self.pointer, on_device, os.getpid(), self._needs)
         self._release.atexit = False
 
+    def keep(self, needed: object) -> None:
+        """Keep something alive for as long as the session is, here or in the native core."""
+        self._needs.append(needed)
+
     def hand_over(self) -> tuple[int, c_void_p]:
         """A number for the native engine that takes the session, and the session."""
         self._release.detach()

@@ -18,6 +18,7 @@ def _library() -> Any:
 
 @cache
 def _domain(api: int) -> ctypes.c_void_p:
+    _library().tfbridge_use_stop_flag(library.core().tfbridge_stop_flag)
     create = _library().tfbridge_op_domain
     create.restype = ctypes.c_void_p
     if not (found := create(ctypes.c_void_p(api))):

@@ -14,8 +14,6 @@ namespace fused {
 namespace {
 
 constexpr int kVectorBytes = 32, kVectorRegisters = 16;
-inline __m256 SquareRoot(__m256 x) { return _mm256_sqrt_ps(x); }
-inline __m256d SquareRoot(__m256d x) { return _mm256_sqrt_pd(x); }
 inline __m256 FirstIfGreater(__m256 x, __m256 y) { return _mm256_max_ps(x, y); }
 inline __m256 FirstIfLess(__m256 x, __m256 y) { return _mm256_min_ps(x, y); }
 

@@ -14,8 +14,6 @@ namespace fused {
 namespace {
 
 constexpr int kVectorBytes = 64, kVectorRegisters = 32;
-inline __m512 SquareRoot(__m512 x) { return _mm512_maskz_sqrt_ps(0xffff, x); }
-inline __m512d SquareRoot(__m512d x) { return _mm512_maskz_sqrt_pd(0xff, x); }
 inline __m512 FirstIfGreater(__m512 x, __m512 y) { return _mm512_maskz_max_ps(0xffff, x, y); }
 inline __m512 FirstIfLess(__m512 x, __m512 y) { return _mm512_maskz_min_ps(0xffff, x, y); }
 

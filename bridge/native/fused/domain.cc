@@ -58,8 +58,7 @@ struct Op {
 };
 
 const Op kOps[] = {
-    {"Chain", NewChain},
-    {"Tiny", NewTiny},
+    {"Kernel", NewGenerated},
     {"AddRows", NewAddRows},
     {"DirectConv", NewConv},
     {"DirectConvInputGradient", NewInputGradient},
@@ -100,6 +99,8 @@ TFBRIDGE_EXPORT const char* tfbridge_use_instructions(const char* name) {
   }
   return ChosenInstructions().name;
 }
+
+TFBRIDGE_EXPORT void tfbridge_use_stop_flag(decltype(stop_flag) function) { stop_flag = function; }
 
 // Returns an OrtCustomOpDomain that is never released, or null.
 TFBRIDGE_EXPORT void* tfbridge_op_domain(void* const* api) {

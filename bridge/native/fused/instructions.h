@@ -8,8 +8,6 @@
 #include <type_traits>
 #include <utility>
 
-#include "chain.h"
-#include "tiny.h"
 #include "windows.h"
 
 namespace fused {
@@ -17,10 +15,6 @@ namespace fused {
 struct Instructions {
   const char* name;
   int64_t lanes, panel;  // The floats in a vector, and the columns that `multiply` keeps in registers.
-  void (*float_chain)(const ChainRun& run, int64_t task);
-  void (*double_chain)(const ChainRun& run, int64_t task);
-  void (*float_tiny)(const std::vector<TinyStep>& steps, float* cells);
-  void (*double_tiny)(const std::vector<TinyStep>& steps, double* cells);
   void (*multiply)(const Product&);
   void (*multiply_narrow)(const Product&);
   void (*multiply_channels)(const Product&);

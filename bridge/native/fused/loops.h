@@ -1,11 +1,7 @@
-// All the inner loops. The file that includes this has defined kVectorBytes, kVectorRegisters and SquareRoot.
+// All the inner loops. The file that includes this has defined kVectorBytes and kVectorRegisters.
 #include "vectors.h"
 // These need the one above.
 #include "activation_loops.h"
-#include "step_loops.h"
-// And these need those.
-#include "chain_loops.h"
-#include "tiny_loops.h"
 #include "recurrent_loops.h"
 #include "window_loops.h"
 // And this needs the last.
@@ -15,10 +11,6 @@ constexpr Instructions Named(const char* name) {
   return {name,
           kFloats,
           kPanelVectors * kFloats,
-          ChainTask<float>::Run,
-          ChainTask<double>::Run,
-          RunTiny<float>,
-          RunTiny<double>,
           Multiply,
           MultiplyNarrow,
           MultiplyChannels,

@@ -14,12 +14,6 @@
 
 namespace fused {
 
-// ONNX's numbers for the element types.
-enum Type { kFloat = 1, kUint8 = 2, kInt32 = 6, kInt64 = 7, kBool = 9, kDouble = 11 };
-
-constexpr int64_t Bytes(Type type) {
-  return type == kUint8 || type == kBool ? 1 : type == kFloat || type == kInt32 ? 4 : 8;
-}
 constexpr int64_t CeilDiv(int64_t x, int64_t y) { return (x + y - 1) / y; }
 constexpr int64_t RoundUp(int64_t x, int64_t y) { return CeilDiv(x, y) * y; }
 
@@ -82,9 +76,11 @@ class Call {
     return Elements(value);
   }
 
-  void* Output(size_t index, const std::vector<int64_t>& shape) const {
+  void* Output(size_t index, const std::vector<int64_t>& shape) const { return Output(index, shape.data(), shape.size()); }
+
+  void* Output(size_t index, const int64_t* shape, size_t rank) const {
     OrtValue* value = nullptr;
-    Check(ort::KernelContext_GetOutput(context_, index, shape.data(), shape.size(), &value));
+    Check(ort::KernelContext_GetOutput(context_, index, shape, rank, &value));
     Require(value, "an output is missing");
     return Elements(value);
   }
@@ -144,6 +140,9 @@ class Symbols {
   int64_t input_, count_;
 };
 
+// Gives a flag that is raised when this thread's run has taken too long, or null. See engines/deadline.h.
+inline const std::atomic<bool>* (*stop_flag)() = nullptr;
+
 // One node's kernel. Several threads may call it at once.
 struct Kernel {
   virtual ~Kernel() = default;
@@ -151,8 +150,7 @@ struct Kernel {
 };
 
 using KernelMaker = std::unique_ptr<Kernel>(const OrtKernelInfo*);
-KernelMaker NewChain, NewConv, NewInputGradient, NewFilterGradient, NewMaxPool, NewMaxPoolGradient, NewAddRows,
-    NewLayer, NewDepthwiseLayer, NewTiny;
-KernelMaker NewGelu, NewLstm, NewGru;
+KernelMaker NewGenerated, NewConv, NewInputGradient, NewFilterGradient, NewMaxPool, NewMaxPoolGradient, NewAddRows,
+    NewLayer, NewDepthwiseLayer, NewGelu, NewLstm, NewGru;
 
 }  // namespace fused

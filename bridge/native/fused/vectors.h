@@ -1,4 +1,4 @@
-// Vectors of kVectorBytes, and functions of them that are accurate to a few roundings for results of any size.
+// Vectors of kVectorBytes, and the functions of them that the convolutions need.
 
 #define TFBRIDGE_INLINE inline __attribute__((always_inline))
 #define TFBRIDGE_UNROLLED _Pragma("GCC unroll 16")
@@ -41,37 +41,16 @@ TFBRIDGE_INLINE V FirstIfLess(V x, V y) {
   return x < y ? x : y;
 }
 
-// These two give NaN if either operand is NaN.
-template <typename V>
-TFBRIDGE_INLINE V Greater(V x, V y) {
-  const V larger = x > y ? x : y;
-  return x == x ? larger : x;
-}
-
-template <typename V>
-TFBRIDGE_INLINE V Lesser(V x, V y) {
-  const V smaller = x < y ? x : y;
-  return x == x ? smaller : x;
-}
-
-// One step of a reduction.
-template <Code kCode, typename X
-> TFBRIDGE_INLINE X
-Join(X x, X y) {
-  if constexpr (kCode == kTotal) return x + y;
-  else return kCode == kGreatest ? Greater(x, y) : Lesser(x, y);
-}
-
-template <Code kCode, typename T, int kBytes>
-TFBRIDGE_INLINE T JoinLanes(Vector<T, kBytes> x) {
+template <typename T, int kBytes>
+TFBRIDGE_INLINE T SumOfLanes(Vector<T, kBytes> x) {
   if constexpr (kBytes == 2 * sizeof(T)) {
-    return Join<kCode, T>(x[0], x[1]);
+    return x[0] + x[1];
   } else {
     const union {
       Vector<T, kBytes> whole;
       Vector<T, kBytes / 2> halves[2];
     } parts{x};
-    return JoinLanes<kCode, T, kBytes / 2>(Join<kCode>(parts.halves[0], parts.halves[1]));
+    return SumOfLanes<T, kBytes / 2>(parts.halves[0] + parts.halves[1]);
   }
 }
 
@@ -93,12 +72,6 @@ struct Math {
 
   static TFBRIDGE_INLINE V Abs(V x) { return (V)((Bits)x & ~kSign); }
   static TFBRIDGE_INLINE V WithSign(V size, V x) { return (V)((Bits)size | ((Bits)x & kSign)); }
-
-  // Ties go to the even number.
-  static TFBRIDGE_INLINE V Round(V x) {
-    const V size = Abs(x);
-    return size < kWhole ? WithSign((size + kWhole) - kWhole, x) : x;
-  }
 
   static TFBRIDGE_INLINE V Exp(V x) {
     constexpr T kLimit = kSingle ? 105 : 750;  // Past it, the result is 0 or infinity.
@@ -161,25 +134,6 @@ struct Math {
     const V doublings = Doublings(twice), power = PowerOfTwo(doublings);
     const V rise = Growth(twice, doublings) * power + (power - 1);  // exp(twice) - 1
     return WithSign(rise / (rise + 2), x);
-  }
-
-  static TFBRIDGE_INLINE V Log(V x) {
-    constexpr T kRootOfHalf = 0.70710678118654752;
-    const V normal = x < std::numeric_limits<T>::min() ? x * kWhole : x;
-    const V scaling = x < std::numeric_limits<T>::min() ? Splat<T>(kBias + kFraction) : Splat<T>(kBias);
-    // Split it into a power of two and a number between the roots of 1/2 and 2.
-    const Bits exponent = ((Bits)normal + ((Bits)Splat<T>(1) - (Bits)Splat(kRootOfHalf))) >> kFraction;
-    const V rest = (V)((Bits)normal - ((exponent - kBias) << kFraction));
-    const V doublings = ((V)(exponent | (Bits)Splat(kWhole)) - kWhole) - scaling;
-    // log(rest) = 2 atanh(s)
-    const V s = (rest - 1) / (rest + 1), square = s * s;
-    constexpr int kLastPower = kSingle ? 9 : 21;
-    V series = Splat(T(2) / kLastPower);
-    TFBRIDGE_UNROLLED for (int power = kLastPower - 2; power > 1; power -= 2) series = series * square + T(2) / power;
-    V result = doublings * kLn2Head + (s * 2 + (s * square * series + doublings * kLn2Tail));
-    result = x < kInfinity ? result : x;
-    result = x == 0 ? Splat(-kInfinity) : result;
-    return x < 0 ? Splat(T(__builtin_nan(""))) : result;
   }
 
  private:

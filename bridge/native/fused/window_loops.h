@@ -132,7 +132,7 @@ void MultiplyNarrow(const Product& p) {
       }
       TFBRIDGE_UNROLLED for (int i = 0; i < kRows; ++i) {
         if (first + i >= p.rows) break;
-        p.c[p.c_rows[first + i] + column] = p.start[column] + JoinLanes<kTotal, float, kVectorBytes>(sums[i]);
+        p.c[p.c_rows[first + i] + column] = p.start[column] + SumOfLanes<float, kVectorBytes>(sums[i]);
       }
     }
   }

@@ -72,7 +72,7 @@ def test_a_bottleneck_is_two_nodes_at_any_size(activation):
     shapes = [(1, 9, 7), (3, 5, 12), (2, 6, 1), (2, 1, 6), (1, 1, 1)]
     ops = check(lambda x: bottleneck(x, 48, activation), *(normal(*shape, 16) for shape in shapes))
     assert (ops["DepthwiseLayer"], ops["Layer"]) == (2, 2)  # Fixed sizes, then changing ones.
-    assert not {"Conv", "Transpose", "Chain", "Add", "Mul"} & set(ops)
+    assert not {"Conv", "Transpose", "Kernel", "Add", "Mul"} & set(ops)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_silu_keeps_its_tail():
         y = function(lambda x: tf.nn.silu(tf.nn.depthwise_conv2d(x, centre, [1] * 4, "SAME")))(x)
         assert_offloaded()
     np.testing.assert_allclose(y, np.float64(x) / (1 + np.exp(-np.float64(x))), rtol=1e-6)
-    assert ops["DepthwiseLayer"] and not ops["Chain"]
+    assert ops["DepthwiseLayer"] and not ops["Kernel"]
 
 
 def test_a_value_that_something_else_reads_is_still_written():

@@ -1,5 +1,6 @@
-"""The op Chain, against the graphs that it replaces and against exact values."""
+"""Generated kernels, against the graphs that it replaces and against exact values."""
 
+import math
 import random
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from support.own_ops import CPU, INSTRUCTIONS, Compiled, instructions, under_each_set
 from tfbridge.native.engines.ort import OrtError
+from tfbridge.translators.basics.dtypes import HALVES
 from tfbridge.translators.ops.indexing import scatter_rows
 from tfbridge.translators.ops.reductions import mean_over, sum_over
 
@@ -110,7 +112,7 @@ def test_an_open_size_may_turn_out_to_be_one(axis):
         return [x * column + row, b.reduce("Max", x * column, [0]), b.reduce("Max", x * row, [1])]
 
     fused, plain = (Compiled(build, arrays(CHANGING), each, CHANGING) for each in (True, False))
-    assert fused.ops["Chain"]
+    assert fused.ops["Kernel"]
     for got, want in zip(fused(*arrays(1)), plain(*arrays(1))):
         np.testing.assert_array_equal(got, want, strict=True)
 
@@ -119,6 +121,9 @@ UNARY = {
     "Exp": np.exp,
     "Log": np.log,
     "Tanh": np.tanh,
+    "Sin": np.sin,
+    "Cos": np.cos,
+    "Erf": np.vectorize(math.erf),
     "Sqrt": np.sqrt,
     "Reciprocal": np.reciprocal,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -141,10 +146,14 @@ def test_functions_are_relatively_accurate_everywhere(dtype):
     sizes = np.concatenate(
         [np.geomspace(float(limits.tiny) * 2, float(limits.max) / 8, 5000), np.linspace(0, 800, 20001)]
     )
-    x = np.concatenate([sizes, -sizes, 1 + normal(500) / 100, SPECIAL]).astype(dtype)
-    ops = [op for op in UNARY if dtype == "float32" or op not in ("Softplus", "Softsign")]  # ORT 1.23 has no such node.
+    x = np.concatenate([sizes, -sizes, 1 + normal(500) / 100, np.arange(9000) ** 1.5 // 1 * np.pi / 2, SPECIAL]).astype(
+        dtype
+    )
+    ops = [
+        op for op in UNARY if dtype == "float32" or op not in ("Softplus", "Softsign", "Cos", "Erf")
+    ]  # As in ORT 1.23.
     fused = Compiled(lambda b, x: [getattr(b, op)(x) for op in ops], [x])
-    assert fused.ops == {"Chain": 1}
+    assert fused.ops == {"Kernel": 1}
     for op, got in zip(ops, fused(x)):
         with np.errstate(all="ignore"):
             want = UNARY[op](x.astype(np.longdouble)).astype(dtype)
@@ -167,7 +176,7 @@ def test_nan_and_infinity_pass_through_as_in_separate_nodes():
 
     arrays = [each.astype("float32").copy() for each in np.meshgrid(SPECIAL, SPECIAL)]
     fused = Compiled(build, arrays)
-    assert fused.ops == {"Chain": 1}
+    assert fused.ops == {"Kernel": 1}
     for got, want in zip(fused(*arrays), Compiled(build, arrays, fused=False)(*arrays)):
         np.testing.assert_array_equal(got, want)
 
@@ -191,10 +200,27 @@ def test_long_sums_are_one_pass_and_neither_drift_nor_depend_on_threads(axes):
         return [sum_over(b, x * x, axes), mean_over(b, x, axes)]
 
     one, three = (Compiled(build, [x], threads=threads) for threads in (1, 3))
-    assert one.ops["Chain"] == 1 and not one.ops["ReduceSum"]
+    assert one.ops["Kernel"] == 1 and not one.ops["ReduceSum"]
     for got, threaded, want in zip(one(x), three(x), [(x * x).sum(axes, np.float64), x.mean(axes, np.float64)]):
         np.testing.assert_array_equal(got, threaded)
         np.testing.assert_allclose(got, want, rtol=1e-6)
+
+
+@pytest.mark.parametrize("half", HALVES, ids=str)
+@pytest.mark.usefixtures("each_set")
+def test_half_precision_is_converted_exactly(half):
+    every = np.arange(1 << 16, dtype=np.uint16).view(half)
+    with np.errstate(all="ignore"):
+        ties = (every[1:].astype(np.float64) / 2 + every[:-1].astype(np.float64) / 2).astype(np.float32)
+        x = np.concatenate(
+            [ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), np.float32([*SPECIAL, 65520])]
+        )
+        expected = [every.astype(np.float32), x.astype(half).astype(np.float32)]
+    fused = Compiled(
+        lambda b, h, x: [~b.IsNaN(y := b.cast(h, x.dtype)), y, b.cast(b.cast(x, half), x.dtype)], [every, x]
+    )
+    assert set(fused.ops) == {"Kernel"}
+    np.testing.assert_equal(fused(every, x)[1:], expected)
 
 
 def test_an_update_reads_and_writes_each_tensor_once():
@@ -206,7 +232,7 @@ def test_an_update_reads_and_writes_each_tensor_once():
 
     arrays = [normal(64, 8), normal(8, 32), *np.abs(normal(3, 64, 32)), normal()]
     fused = Compiled(adam, arrays)
-    assert fused.ops == {"Add": 1, "Softmax": 1, "MatMul": 1, "Chain": 1}
+    assert fused.ops == {"Add": 1, "Softmax": 1, "MatMul": 1, "Kernel": 1}
     np.testing.assert_array_equal(fused(*arrays), Compiled(adam, arrays, fused=False)(*arrays))
 
 
@@ -217,7 +243,7 @@ def test_a_stencil_is_one_pass():
 
     x = normal(50, 50)
     fused = Compiled(build, [x])
-    assert fused.ops == {"Chain": 1}
+    assert fused.ops == {"Kernel": 1}
     np.testing.assert_array_equal(fused(x), Compiled(build, [x], fused=False)(x))
 
 
@@ -250,29 +276,38 @@ def test_rows_are_added_whole_and_in_order(from_zero):
             fused(arrays[0], arrays[1] + shift, arrays[2])
 
 
-def test_a_program_too_large_for_one_kernel_is_cut():
+def test_a_long_run_of_ops_is_cut_into_sweeps():
     def build(b, *xs):
         terms = [x * float(index + 2) + xs[0] for index, x in enumerate(xs)]
         return [sum(terms[1:], terms[0]), *terms]
 
     arrays = list(normal(120, 50))
     fused = Compiled(build, arrays)
-    assert set(fused.ops) == {"Chain"} and 1 < fused.ops["Chain"] < 12
+    assert fused.ops == {"Kernel": 1} and 1 < len(fused.kernels[0].body) < 12
     np.testing.assert_array_equal(fused(*arrays), Compiled(build, arrays, fused=False)(*arrays))
 
 
 def test_what_ort_computes_while_loading_is_left_to_it():
     fused = Compiled(lambda b, x: [b.matmul(x, b.Exp(b.Tanh(b.const(normal(8, 8)))))], [normal(8, 8)])
-    assert "Chain" not in fused.ops
+    assert "Kernel" not in fused.ops
 
 
 @pytest.mark.parametrize(
-    ("attribute", "position", "number", "message"),
-    [("steps", 1, 64, "out of range"), ("grid", 2, 41, "output is too small"), ("ports", 2, 1, "input is too small")],
+    ("old", "new", "message"),
+    [
+        ('"Sweep",[40]', '"Sweep",[41]', "too small"),
+        ('"output","float32",[40]', '"output","float32",[39]', "output is too small"),
+        ('"input","float32",[40]', '"input","float32",[41]', "input is too small"),
+        ("[1,0,[1]", "[1,1,[1]", "input is too small"),
+        ("[1,0,[1]", "[1,38,[-1]", "input is too small"),
+        ("[0,0,[1]", "[1,0,[1]", "input is written to"),
+    ],
 )
-def test_a_damaged_program_is_refused(attribute, position, number, message):
+def test_a_damaged_kernel_is_refused(old, new, message):
     x = normal(40)
     model = Compiled(lambda b, x: [x * x + 1], [x]).model
-    next(each for each in model.proto.graph.node[0].attribute if each.name == attribute).ints[position] = number
+    source = next(each for each in model.proto.graph.node[0].attribute if each.name == "source")
+    assert old.encode() in source.s
+    source.s = source.s.replace(old.encode(), new.encode())
     with pytest.raises(OrtError, match=message):
         CPU.open(model, 1).run({model.proto.graph.input[0].name: x}, ["y0"])
