@@ -30,5 +30,7 @@ session_opened = Event()
 stage_finished = Event()
 #: A race has been decided: a `ClusterRecord`, for each cluster that it concerns.
 settled = Event()
+#: A `GraphRecord` has a new `profile`.
+profiled = Event()
 #: The process is ending, and the counters can still be read.
 exiting = Event()

@@ -16,6 +16,8 @@ from .api import (
 )
 from .counters import Stats, reset_stats, stats
 from .diagnostics.explaining import explain, report
+from .diagnostics.profiles import Profile
+from .diagnostics.profiling import profile
 from .diagnostics.reports import Report
 from .diagnostics.verifying import Verification, verify
 from .logs import BridgeWarning
@@ -32,6 +34,7 @@ __all__ = [
     "Builder",
     "Frozen",
     "NotOffloadable",
+    "Profile",
     "Report",
     "Static",
     "Stats",
@@ -51,6 +54,7 @@ __all__ = [
     "linalg",
     "list_backends",
     "numeric",
+    "profile",
     "report",
     "reset_stats",
     "set_backend",

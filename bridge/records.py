@@ -5,6 +5,7 @@ import itertools
 import weakref
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from .passes.analysis.context import Edge
 
@@ -33,6 +34,7 @@ class ClusterRecord:
     inputs: list[Edge] = field(default_factory=list)
     outputs: list[Edge] = field(default_factory=list)
     dump_folder: Path | None = None
+    types_seen: dict[str, str] = field(default_factory=dict)  # For dumps: of tensors whose shape only a call tells.
 
     engine: str = "tensorflow"  # What its latest compilation runs in: a backend's name, or this.
     reason: str | None = NOT_RUN  # Why that is TensorFlow, or is not in the precision asked for.
@@ -97,6 +99,7 @@ class GraphRecord:
     declined: list[tuple[str, str, str]] = field(default_factory=list)  # Name, op and reason of computing nodes.
     function: str = ""  # The name of the function whose graph it is, where that is known.
     variable_names: dict[int, str] = field(default_factory=dict)  # By the position of the function's argument.
+    profile: Any = None  # The latest `Profile` of its function.
 
     @property
     def nodes_offloaded(self) -> int:

@@ -65,9 +65,12 @@ class Backend:
         options = partial(self._description.hinted, precision=precision)
         return Backend(self.name, replace(self._description, options=options), self.device)
 
-    def open(self, model: Model, threads: int, optimized_path: Path | None = None) -> ort.Session:
+    def open(
+        self, model: Model, threads: int, optimized_path: Path | None = None, profile: Path | None = None
+    ) -> ort.Session:
         """A session for the model. `optimized_path` receives the model as ORT's optimizer left it.
 
+        With `profile`, it writes its nodes' times to a file whose path starts so, when it is released.
         Raises `Unsupported` if anything but the arithmetic of sizes would run in another provider.
         """
         if optimized_path and self._description.compiles:
@@ -79,7 +82,8 @@ class Backend:
         config = {}
         if optimized_path and not fits_one_file(model.weights):
             config[_WEIGHTS_FILE] = weights_path(optimized_path).name
-        session = partial(self._session, content, model.weights, threads, optimize, optimized_path, config, code=code)
+        arguments = content, model.weights, threads, optimize, optimized_path, config
+        session = partial(self._session, *arguments, code=code, profile=profile)
         try:
             return _with_working_optimizers(model, session)
         except ort.OrtError as error:
@@ -155,6 +159,7 @@ class Backend:
         fallback: bool = False,
         packed: ort.PackedWeights | None = None,
         code: object = None,
+        profile: Path | None = None,
     ) -> ort.Session:
         is_cpu = self._description is CPU
         config = {**config, _DISABLED: ";".join([*UNSAFE_OPTIMIZERS, *skipped_optimizers])}
@@ -167,6 +172,8 @@ class Backend:
                 ort.call("SetSessionGraphOptimizationLevel", options, 0)
             if optimized_path:
                 ort.call("SetOptimizedModelFilePath", options, bytes(optimized_path))
+            if profile:
+                ort.call("EnableProfiling", options, bytes(profile))
             if not is_cpu:
                 self.device.attach(options, self._description.options(self.device, threads))
             session = ort.Session(model, weights, options, self.device.memory is not None, packed)

@@ -39,7 +39,7 @@ def parser() -> argparse.ArgumentParser:
                 text = f"a frozen graph's {side}, with commas between them (default: {default})"
                 added.add_argument(f"--{side}", type=_names, action="extend", default=[], metavar="NAMES", help=text)
             added.set_defaults(data=[])
-        if name in ("verify", "bench"):
+        if name in ("verify", "bench", "profile"):
             added.add_argument("--data", type=_data, action="append", default=[], metavar="[NAME=]FILE", help=_DATA)
         if name != "run":
             added.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -57,6 +57,8 @@ def parser() -> argparse.ArgumentParser:
     verify.add_argument("--atol", type=float, help="absolute tolerance (default: rtol times the largest value)")
     bench = command("bench", "time the model with and without the bridge")
     bench.add_argument("--rounds", type=_rounds, default=11, help="rounds of timing (default: 11)")
+    profile = command("profile", "show where the time of a call goes, and what would help most")
+    profile.add_argument("--trace", type=Path, metavar="FILE.json", help="also write a timeline that Perfetto opens")
     command("export", "write the model as one ONNX file").add_argument("output", type=Path, metavar="OUT.onnx")
     doctor = command("doctor", "print versions, backends and settings, and run a self-test", model=False)
     doctor.add_argument("--backend", help="the backend to test (default: the one that TFBRIDGE_BACKEND names, or cpu)")
@@ -77,13 +79,22 @@ def check_paths(options: argparse.Namespace) -> None:
             _check_model_options(options)
         if "output" in options and options.output.expanduser().resolve() == options.model.resolve():
             raise CommandError(f"'{options.output}' is the model itself; name a new file, such as model.onnx")
+        if getattr(options, "trace", None):
+            _check_trace(options.trace.expanduser(), [options.model, *(file for _, file in options.data)])
     except OSError as error:
         raise CommandError(f"cannot read '{options.model}': {error.strerror}") from None
 
 
+def _check_trace(path: Path, inputs: list[Path]) -> None:
+    if path.is_dir() or path.resolve() in [each.resolve() for each in inputs] or path.name.startswith("saved_model.pb"):
+        raise CommandError(f"--trace: '{path}' is a folder or an input; name a new file, such as trace.json")
+    if not path.parent.is_dir():
+        raise CommandError(f"--trace: there is no folder '{path.parent}'")
+
+
 def _check_model_options(options: argparse.Namespace) -> None:
     path = options.model
-    if options.command in ("verify", "bench"):
+    if options.command in ("verify", "bench", "profile"):
         files = [name for name in options.inputs if name.lower().endswith(_DATA_SUFFIXES)]
         options.data = [*options.data, *map(_data, files)]
         options.inputs = [name for name in options.inputs if name not in files]

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from .. import api, backends, counters, installation
 from ..diagnostics.printing import Printable, Table
+from ..diagnostics.rounds import switched_on
 from ..native.engines import ort
 from ..runtime import agreement
 from ..translators import Builder
@@ -20,7 +21,6 @@ from ..translators.ir.values import Node
 from .backend_check import LongCheck, check_all
 from .console import one_line
 from .known_answers import Check
-from .timing import switched_on
 
 _EVERY_NODE = {"policy": "strict", "precision": "exact", "min_cluster_size": 1, "disabled_ops": [], "disable": False}
 

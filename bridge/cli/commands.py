@@ -7,7 +7,7 @@ import onnx
 import tensorflow as tf
 
 from .. import api, dumps  # noqa: F401  Dumps start to listen when they are imported.
-from ..diagnostics import explaining, verifying
+from ..diagnostics import explaining, profiling, verifying
 from ..diagnostics.printing import Printable, Table
 from ..standalone import exporting
 from . import checkup, models, timing
@@ -51,6 +51,16 @@ def bench(options: argparse.Namespace, step: Progress) -> Printable:
     model = _load(options, step)
     with model.explaining_rejection():
         return timing.measure(model, options.rounds, step)
+
+
+def profile(options: argparse.Namespace, step: Progress) -> Printable:
+    model = _load(options, step)
+    step("warming up and timing")
+    with model.explaining_rejection():
+        result = profiling.profile(model.fn, model.example())
+    if options.trace:
+        result.write_trace(options.trace)
+    return result
 
 
 def export(options: argparse.Namespace, step: Progress) -> Printable:

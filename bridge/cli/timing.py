@@ -2,8 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ import tensorflow as tf
 
 from .. import api, counters
 from ..diagnostics.printing import Printable, Table
-from ..diagnostics.rounds import interleave
+from ..diagnostics.rounds import interleave, switched_on
 from ..frontend.graphs import plugin
 from ..settings import Settings
 from .console import Progress
@@ -42,21 +41,6 @@ class Timing(Printable):
             ["tfbridge, warming up once", f"{self.warm_up_ms:,.0f}"],
         ]
         return [Table(f"Median of {self.rounds} rounds", ["engine", "ms a call"], rows)]
-
-
-@contextmanager
-def switched_on(**settings: object) -> Iterator[None]:
-    """The bridge on for a block, and then as it was."""
-    before, wanted = plugin.current(), api.effective_settings(**settings)
-    api.prepare(wanted)
-    if wanted.disable:
-        plugin.switch(None)
-    else:
-        api.switch_on(wanted)
-    try:
-        yield
-    finally:
-        plugin.switch(before)
 
 
 def measure(model: Loaded, rounds: int, step: Progress) -> Timing:

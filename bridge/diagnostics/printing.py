@@ -25,6 +25,9 @@ class Printable:
     def tables(self) -> list[Table]:
         raise NotImplementedError
 
+    def conclusion(self) -> str:
+        return ""
+
     def to_dict(self) -> dict[str, Any]:
         """Plain lists, dicts, strings and numbers. A number that JSON lacks, such as infinity, is None."""
         return dataclasses.asdict(self, dict_factory=lambda items: {k: _plain(v) for k, v in items})  # type: ignore[call-overload]
@@ -33,13 +36,15 @@ class Printable:
         return json.dumps(self.to_dict(), indent=indent)
 
     def __str__(self) -> str:
-        return "\n\n".join([self.headline(), *(f"{title}\n{body}" for title, body in self._drawn("simple"))])
+        tables = (f"{title}\n{body}" for title, body in self._drawn("simple"))
+        return "\n\n".join(filter(None, [self.headline(), *tables, self.conclusion()]))
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
         tables = (f"<h4>{html.escape(title)}</h4>{body}" for title, body in self._drawn("html"))
-        return f'<div style="white-space: pre-line"><p>{html.escape(self.headline())}</p>{"".join(tables)}</div>'
+        first, last = (f"<p>{html.escape(text)}</p>" * bool(text) for text in (self.headline(), self.conclusion()))
+        return f'<div style="white-space: pre-line">{first}{"".join(tables)}{last}</div>'
 
     def _drawn(self, style: str) -> list[tuple[str, str]]:
         return [

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from .. import counters, events, logs, records
 from ..passes.analysis.context import Edge
+from ..passes.control.name_causes import cause_in
 from ..records import ClusterRecord, DeclinedNode, GraphRecord
 from .gains import FunctionActivity, in_plain_words, summarize_functions
 from .printing import Printable, Table, counted
@@ -104,7 +105,9 @@ class Report(Printable):
 def summarize(graphs: Sequence[GraphRecord], activity: bool = False, all_functions: bool = False) -> Report:
     """With `activity`, it also has the functions of these graphs, or else `all_functions`."""
     clusters = [
-        ClusterActivity(**_facts(each), graph=graph.number, **_work(each)) if activity else ClusterInfo(**_facts(each))
+        ClusterActivity(**_facts(each), graph=graph.number, **activity_of(each))
+        if activity
+        else ClusterInfo(**_facts(each))
         for graph in graphs
         for each in graph.clusters
     ]
@@ -123,14 +126,18 @@ def _log_placement(graph: GraphRecord, *_: object) -> None:
 
 
 def reasons_table(title: str, nodes: Iterable[DeclinedNode]) -> Table:
-    """One row for each reason, the commonest first."""
+    """One row for each reason, the commonest first. One that only follows from a node comes after that node's."""
     groups = collections.defaultdict(list)
     for node in nodes:
         groups[node.reason].append(node)
-    rows = [
-        [len(group), reason, _tally(node.op for node in group), _some([f"{node.name} ({node.op})" for node in group])]
-        for reason, group in sorted(groups.items(), key=lambda item: -len(item[1]))
-    ]
+    reasons = {node.name: reason for reason, group in groups.items() for node in group}
+    causes = {reason: reasons.get(cause_in(reason) or "", reason) for reason in groups}
+    counts = collections.Counter(causes[reason] for reason in reasons.values())
+    rows = []
+    for reason in sorted(groups, key=lambda each: (-counts[causes[each]], causes[each], each != causes[each])):
+        group, text = groups[reason], reason if reason == causes[reason] else f"-> {reason}"
+        examples = _some([f"{node.name} ({node.op})" for node in group])
+        rows.append([len(group), text, _tally(node.op for node in group), examples])
     return Table(title, ["count", "reason", "ops, with counts", "for example"], rows)
 
 
@@ -149,7 +156,7 @@ def _facts(record: ClusterRecord) -> dict[str, Any]:
     }
 
 
-def _work(record: ClusterRecord) -> dict[str, Any]:
+def activity_of(record: ClusterRecord) -> dict[str, Any]:
     counts = record.past_counts.copy()
     for number in record.native_ids.copy():
         counts.update(counters.native(number) or {})

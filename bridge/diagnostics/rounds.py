@@ -2,9 +2,13 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from tqdm import trange
+
+from .. import api
+from ..frontend.graphs import plugin
 
 ROUNDS = 11
 _SLOT = 0.15  # Seconds for one contestant in one round.
@@ -29,3 +33,18 @@ def interleave(calls: Mapping[str, Callable[[], object]], rounds: int = ROUNDS) 
 def speedups(seconds: Mapping[str, list[float]], baseline: str = "tensorflow") -> dict[str, float]:
     """The median over rounds of the baseline's time over each contestant's."""
     return {name: statistics.median(b / t for b, t in zip(seconds[baseline], times)) for name, times in seconds.items()}
+
+
+@contextmanager
+def switched_on(**settings: object) -> Iterator[None]:
+    """The bridge on for a block, and then as it was."""
+    before, wanted = plugin.current(), api.effective_settings(**settings)
+    api.prepare(wanted)
+    if wanted.disable:
+        plugin.switch(None)
+    else:
+        api.switch_on(wanted)
+    try:
+        yield
+    finally:
+        plugin.switch(before)

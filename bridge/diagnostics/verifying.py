@@ -3,15 +3,13 @@
 import math
 import numbers
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .. import api, private
-from ..frontend.graphs import capture
+from .. import api
 from ..frontend.graphs.tracing import Trace, trace
 from ..logs import warn_once
 from ..passes import Context
@@ -26,6 +24,7 @@ from .differences import Difference, Tolerance, first_in_cluster, producer
 from .explaining import rewritten
 from .printing import Printable, Table, counted
 from .reports import DeclinedNode, reasons_table
+from .stand_ins import as_numpy, replace_clusters, run_on_copies, variable_values
 
 _KEPT_CALLS = 4  # Of each cluster, to look for the first difference in. One inside a loop has many.
 
@@ -89,9 +88,9 @@ def verify(
     wanted, traced = replace(api.effective_settings(**settings), policy="always"), trace(fn, args)
     if not traced.has_values:
         raise TypeError("verify runs the function, so it needs values for its arguments, and got a tf.TensorSpec")
-    before, backend_run = _variables(traced), _BackendRun(traced, wanted)
-    expected, expected_state = _run(traced, before, wanted, lambda graph, context: _seeded(graph))
-    actual, actual_state = _run(traced, before, wanted, backend_run.edit)
+    before, backend_run = variable_values(traced), _BackendRun(traced, wanted)
+    expected, expected_state = run_on_copies(traced, before, wanted, lambda graph, context: _seeded(graph))
+    actual, actual_state = run_on_copies(traced, before, wanted, backend_run.edit)
 
     if rtol is None:
         rtol = max((agreement.tolerance(each.cluster.subgraph) for each in backend_run.stand_ins), default=0.0)
@@ -105,12 +104,12 @@ def verify(
     variables = [
         tolerance.compare(_variable_name(traced, at), None, actual_state[at], expected_state[at])
         for at, value in before.items()
-        if not _as_numpy(value).tobytes() == actual_state[at].tobytes() == expected_state[at].tobytes()
+        if not as_numpy(value).tobytes() == actual_state[at].tobytes() == expected_state[at].tobytes()
     ]
     ok = all(each.ok for each in (*outputs, *variables))
     first = None
     if not ok and backend_run.has_whole_loops:  # Only with their bodies as clusters can single nodes be compared.
-        _run(traced, before, wanted, (by_turns := _BackendRun(traced, wanted, whole_loops=False)).edit)
+        run_on_copies(traced, before, wanted, (by_turns := _BackendRun(traced, wanted, whole_loops=False)).edit)
         first = by_turns.first_in_clusters(tolerance)
     if not ok and first is None:
         first = backend_run.first_difference(tolerance, outputs, variables)
@@ -154,7 +153,7 @@ class _BackendRun:
         self._calls: list[tuple[_StandIn, list[np.ndarray]]] = []
         self._nodes: dict[str, NodeDef] = {}
         self._reasons: dict[str, str] = {}
-        self._owner = tf.Graph()  # Python functions can be called from any graph while the one that made them lives.
+        self._owner = tf.Graph()
 
     def edit(self, graph: GraphDef, context: Context) -> GraphDef:
         context.options = replace(context.options, whole_loops=self._whole_loops, late_errors=False)
@@ -162,15 +161,7 @@ class _BackendRun:
         self.has_whole_loops = bool(context.loops)
         self._nodes, self._reasons = {node.name: node for node in graph.node}, context.reasons
         self.stand_ins = [_StandIn(cluster, self._settings, self._calls) for cluster in context.clusters]
-        kernels = {node.name: node for node in result.node}
-        for stand_in in self.stand_ins:
-            node = kernels[stand_in.cluster.name]
-            with self._owner.as_default():
-                call = tf.numpy_function(stand_in.__call__, [], [])
-            node.op = call.type
-            for key in set(node.attr) - {"Tin", "Tout"}:
-                del node.attr[key]
-            node.attr["token"].s = call.get_attr("token")
+        replace_clusters(result, {each.cluster.name: each.__call__ for each in self.stand_ins}, self._owner)
         return result
 
     def declined(self) -> list[DeclinedNode]:
@@ -205,33 +196,9 @@ def _seeded(graph: GraphDef) -> GraphDef:
     return graph
 
 
-def _variables(traced: Trace) -> dict[int, Any]:
-    """The value of each input that is a variable, by its position."""
-    values = {at: private.variable_value(each) for at, each in enumerate(traced.inputs) if each.dtype == tf.resource}
-    return {at: value for at, value in values.items() if value is not None}
-
-
 def _variable_name(traced: Trace, at: int) -> str:
     named = (each.name.removesuffix(":0") for each in traced.function.variables if each.handle is traced.inputs[at])
     return next(named, traced.function.inputs[at].op.name)
-
-
-def _run(
-    traced: Trace, variables: dict[int, Any], settings: Settings, edit: Callable[[GraphDef, Context], GraphDef]
-) -> tuple[list[np.ndarray], dict[int, np.ndarray]]:
-    """The outputs, and the last values of the copies that the run had in place of the variables."""
-    copies = {}
-    for at, value in variables.items():
-        with tf.device(traced.inputs[at].device):
-            copies[id(traced.inputs[at])] = tf.Variable(value)
-    inputs = [copies[id(each)].handle if id(each) in copies else each for each in traced.inputs]
-    outputs = capture.run(traced, inputs, settings, edit)
-    return list(map(_as_numpy, outputs)), {at: _as_numpy(copies[id(traced.inputs[at])]) for at in variables}
-
-
-def _as_numpy(tensor: Any) -> np.ndarray:
-    """A handle or a variant has no elements to compare."""
-    return np.asarray(tensor.numpy()) if tensor.dtype.is_numpy_compatible else np.zeros(0)
 
 
 def _row(each: Difference) -> list[object]:

@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+
+import tensorflow as tf
 
 from .. import backends, events
 from ..diagnostics.reports import summarize
@@ -13,7 +15,7 @@ from ..records import GraphRecord
 from ..settings import Settings
 from ..translators.graphdef.composite import expanded
 from ..translators.graphdef.nodes import GraphDef
-from . import dot, files, outcomes, page, pbtxt, picture, updates
+from . import dot, files, index, outcomes, page, pbtxt, picture, updates
 from .models import write_models
 from .stages import write_stage
 
@@ -50,8 +52,18 @@ def write_graph(
 
     files.write(folder / "graph.dot", lambda: dot.text(drawn()))
     outcome = outcomes.describe(report, "As of before the first call. Reload the page later to see what happened.")
-    files.write(folder / "graph.html", lambda: page.text(drawn(), record.function or folder.name, outcome))
-    updates.follow(record, folder)
+    title, home = record.function or folder.name, partial(index.path_in, root)
+    files.write(folder / "graph.html", lambda: page.text(drawn(), title, outcome, home()))
+    updates.follow(record, folder, _arguments(result, context))
+
+
+def _arguments(graph: GraphDef, context: Context) -> str:
+    found = sorted((node for node in graph.node if node.op == "_Arg"), key=lambda node: node.attr["index"].i)
+    tensors = [node for node in found if node.attr["T"].type != tf.resource.as_datatype_enum]
+    shown = [
+        f"{node.name}: {pbtxt.describe_type(node.attr['T'].type, context.shape((node.name, 0)))}" for node in tensors
+    ]
+    return ", ".join(shown[:4] + ["…"] * (len(shown) > 4))
 
 
 def folder_name(record: GraphRecord) -> str:

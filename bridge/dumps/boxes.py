@@ -17,7 +17,7 @@ class Variable:
 class Box:
     """`kind` is "cluster", "loop" or "branch" for a box with a picture inside.
 
-    Any other is "offloaded", "assignment", "declined", "weights", "port" or "plain".
+    Any other is "offloaded", "assignment", "write", "declined", "weights", "port" or "plain".
     """
 
     name: str
@@ -29,6 +29,7 @@ class Box:
     inside: Picture | None = None
     variables: dict[str, str] = field(default_factory=dict)  # Keys of `Picture.variables`, with this box's use of each.
     ops: list[str] = field(default_factory=list)  # Of each node that it stands for and that has its reason.
+    cause: str | None = None  # The node from which its reason follows.
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Link:
     kind: str  # "data" or "control"; across a cluster's boundary, "shared", "copied" or "once".
     label: list[str] = field(default_factory=list)
     back: bool = False  # Whether it leads to a loop's next turn, and so points upwards.
+    tensor: str | None = None  # The one that its label describes.
 
 
 @dataclass

@@ -6,6 +6,7 @@ from .boxes import Box, Picture
 
 _BOXES = {
     "offloaded": 'fillcolor="#d9f2e6" color="#1f9d68"',
+    "write": 'fillcolor="#ffffff" color="#7c54d1"',
     "assignment": 'fillcolor="#ebe3fb" color="#7c54d1"',
     "declined": 'fillcolor="#ffe8d1" color="#e07b16"',
     "weights": 'fillcolor="#e4edfb" color="#5b83c4"',

@@ -4,6 +4,7 @@ import html
 import json
 import os
 import time
+from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from .page import web_file
 _ENTRY = "summary.json"
 _SIGNATURE = b'<meta name="generator" content="tfbridge">'
 _TRIES = 3
+_COLUMNS = ("Function", "Seconds", "Nodes", "In clusters", "Clusters", "What happened")
 
 
 class Entry(NamedTuple):
@@ -28,7 +30,10 @@ class Entry(NamedTuple):
     offloaded: int
     clusters: int
     process: int
-    started: float  # When the process wrote its first dump, in seconds since 1970.
+    started: float  # When the process did, in seconds since 1970.
+    command: str = ""
+    arguments: str = ""  # Their types, which tell the traces of one function apart.
+    seconds: float = 0.0  # Of its calls, as far as the bridge saw them.
 
 
 def write_entry(folder: Path, entry: Entry) -> None:
@@ -38,7 +43,7 @@ def write_entry(folder: Path, entry: Entry) -> None:
 def write(root: Path) -> None:
     """Another process may add a graph meanwhile, and its index be replaced by ours. So look again afterwards."""
     with files.attempt(root):
-        path = next((root / name for name in ("index.html", "tfbridge_index.html") if _is_ours(root / name)), None)
+        path = path_in(root)
         written = None
         for _ in range(_TRIES):
             entries = _entries(root)
@@ -46,6 +51,10 @@ def write(root: Path) -> None:
                 break
             files.replace(path, _text, entries)
             written = entries
+
+
+def path_in(root: Path) -> Path | None:
+    return next((root / name for name in ("index.html", "tfbridge_index.html") if _is_ours(root / name)), None)
 
 
 def _is_ours(path: Path) -> bool:
@@ -68,26 +77,34 @@ def _entries(root: Path) -> dict[str, Entry]:
 @lru_cache(maxsize=10_000)
 def _read(path: Path, version: object) -> Entry:
     fields = json.loads(path.read_bytes())
-    return Entry(*(kind(fields[name]) for name, kind in Entry.__annotations__.items()))
+    return Entry(**{name: kind(fields[name]) for name, kind in Entry.__annotations__.items() if name in fields})
 
 
 def _text(entries: dict[str, Entry]) -> str:
-    """A table for each run, the latest first. In each, the largest graphs come first."""
-    runs: dict[tuple[float, int], list[str]] = {}
-    for folder, entry in sorted(entries.items(), key=lambda item: (-item[1].started, -item[1].nodes, item[0])):
-        runs.setdefault((entry.started, entry.process), []).append(_row(folder, entry))
-    headers = "".join(f"<th>{name}</th>" for name in ("Function", "Nodes", "In clusters", "Clusters", "What happened"))
+    """A table for each run, the latest first."""
+    runs: dict[tuple[float, int, str], dict[str, Entry]] = {}
+    for folder, entry in sorted(entries.items(), key=lambda item: (-item[1].started, item[0])):
+        runs.setdefault((entry.started, entry.process, entry.command), {})[folder] = entry
+    headers = "".join(f"<th>{name}</th>" for name in _COLUMNS)
     tables = (
-        f"<h2>Process {process}, {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(started))}</h2>\n"
-        f"<table>\n<tr>{headers}</tr>\n{''.join(rows)}</table>\n"
-        for (started, process), rows in runs.items()
+        f"<h2><code>{html.escape(command or 'python')}</code><small>Started at "
+        f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(started))}, as process {process}</small></h2>\n"
+        f"<table>\n<tr>{headers}</tr>\n{_rows(run)}</table>\n"
+        for (started, process, command), run in runs.items()
     )
-    return Template(web_file("index.html")).substitute(tables="".join(tables))
+    return Template(web_file("index.html")).substitute(tables="".join(tables), theme=web_file("theme.css"))
 
 
-def _row(folder: str, entry: Entry) -> str:
-    link = f'<a href="{quote(os.fsencode(folder))}/graph.html">{html.escape(entry.function or "unnamed graph")}</a>'
-    counts = "".join(f"<td>{count:,}</td>" for count in (entry.nodes, entry.offloaded, entry.clusters))
-    return (
-        f"<tr><td>{link}<small>{html.escape(folder)}</small></td>{counts}<td>{html.escape(entry.headline)}</td></tr>\n"
-    )
+def _rows(run: dict[str, Entry]) -> str:
+    """The longest time first, and then the largest graph. Namesakes are numbered in the order of their first calls."""
+    totals, seen, rows = Counter(entry.function for entry in run.values()), Counter[str](), []
+    for folder, entry in run.items():
+        seen[entry.function] += 1
+        number = f" ({seen[entry.function]} of {totals[entry.function]})" * (totals[entry.function] > 1)
+        name = html.escape(entry.function or "unnamed graph") + number
+        notes = "".join(f"<small>{html.escape(note)}</small>" for note in (entry.arguments, folder))
+        counts = (f"{count:,}" for count in (entry.nodes, entry.offloaded, entry.clusters))
+        link = f'<a href="{quote(os.fsencode(folder))}/graph.html">{name}</a>{notes}'
+        cells = link, f"{entry.seconds:,.3f}" if entry.seconds else "", *counts, html.escape(entry.headline)
+        rows.append((-entry.seconds, -entry.nodes, folder, "".join(f"<td>{cell}</td>" for cell in cells)))
+    return "".join(f"<tr>{row[-1]}</tr>\n" for row in sorted(rows))

@@ -4,14 +4,33 @@ import math
 from typing import Any
 
 from ..diagnostics.printing import counted
+from ..diagnostics.profiles import Profile
 from ..diagnostics.reports import ClusterActivity, Report
+from ..records import GraphRecord
 from .crossings import describe_bytes
 
 
-def describe(report: Report, status: str) -> dict[str, Any]:
+def describe(report: Report, status: str, graph: GraphRecord | None = None) -> dict[str, Any]:
     """`report` is of one graph. `status` says when it was made."""
     active = [each for each in report.clusters if isinstance(each, ClusterActivity)]
-    return {"headline": report.headline(), "status": status, "clusters": [(c.name, _cluster(c)) for c in active]}
+    return {
+        "headline": report.headline(),
+        "status": status,
+        "clusters": [(each.name, _cluster(each)) for each in active],
+        "types": [pair for each in (graph.clusters if graph else ()) for pair in each.types_seen.copy().items()],
+        **(_profiled(graph.profile) if graph and graph.profile else _counted(active)),
+    }
+
+
+def _profiled(profile: Profile) -> dict[str, Any]:
+    times = [(part.name, part.ms) for part in profile.parts]
+    inner = [(node.name, node.ms) for part in profile.parts for node in part.nodes]
+    return {"timing": profile.headline(), "times": times + inner}
+
+
+def _counted(clusters: list[ClusterActivity]) -> dict[str, Any]:
+    times = [(each.name, (each.backend_ms + each.tensorflow_ms) / each.calls) for each in clusters if each.calls]
+    return {"timing": "The mean of each cluster's calls. tfbridge.profile adds the nodes' times.", "times": times}
 
 
 def _cluster(cluster: ClusterActivity) -> dict[str, Any]:

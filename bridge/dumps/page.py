@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 from importlib import resources
+from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -11,17 +12,23 @@ from .boxes import Picture
 from .layout import BOX_WIDTH, lay_out
 
 #: The files in web/ that make up the page's one script. Each uses only those before it.
-_SCRIPTS = ("elements", "model", "drawing", "view", "panels", "actions", "page")
+_SCRIPTS = ("elements", "model", "drawing", "view", "panels", "actions", "memory", "page")
 _OUTCOME_TAG = '<script id="outcome" type="application/json">'
 
 
-def text(picture: Picture, title: str, outcome: dict[str, Any]) -> str:
+def text(picture: Picture, title: str, outcome: dict[str, Any], index: Path | None = None) -> str:
     """The graph's own text is only in the JSON, which the script shows through `textContent`."""
     variables = {key: vars(variable) for key, variable in picture.variables.items()}
-    data = {"title": title, "boxWidth": BOX_WIDTH, "variables": list(variables.items()), "picture": _placed(picture)}
+    data: dict[str, Any] = {
+        "title": title,
+        "boxWidth": BOX_WIDTH,
+        "variables": list(variables.items()),
+        "picture": _placed(picture),
+    }
+    data["index"] = index and f"../{index.name}"
     script = '"use strict";\n' + "\n".join(web_file(f"{name}.js") for name in _SCRIPTS)
     return Template(web_file("page.html")).substitute(
-        style=web_file("page.css"),
+        style=web_file("theme.css") + web_file("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=_json(data),

@@ -8,6 +8,7 @@ from ..passes.analysis.context import Cluster, Context, Edge
 from ..passes.analysis.graph import Index, computes
 from ..passes.clusters.encapsulate import OP
 from ..passes.clusters.late_errors import AWAIT
+from ..passes.control.name_causes import cause_in
 from ..translators.graphdef import nodes
 from ..translators.graphdef.nodes import GraphDef, NodeDef
 from .boxes import Box, Picture
@@ -79,6 +80,9 @@ class _Drawing:
         reason = None if inside else self._context.reasons.get(node.name)
         kind = "declined" if reason else "offloaded" if inside and computes(node) else "plain"
         box = Box(node.name, kind, node.op, node.name, reason, ops=[node.op] if reason else [])
+        box.cause = cause_in(reason or "")
+        if kind == "plain" and node.op.startswith("Assign"):
+            box.kind, box.facts = "write", [("runs in", "TensorFlow, as an assignment that belongs to no cluster")]
         box.variables = dict(self._uses.by_node.get(node.name, {}))
         if variable := self._uses.variables.get(node.name):
             box.title, box.caption, box.variables = "Variable", variable.name, {node.name: variable.use}
@@ -87,7 +91,7 @@ class _Drawing:
         elif node.op != OP and nodes.op_def(node.op) is not None:
             types = enumerate(nodes.output_types(node))
             gives = ", ".join(describe_type(dtype, self._context.shape((node.name, at))) for at, dtype in types)
-            box.facts = [("gives", gives)] if gives else []
+            box.facts += [("gives", gives)] if gives else []
         if "fused_ops" in node.attr:
             box.facts.append(("fused with", ", ".join(nodes.decode(node.attr["fused_ops"]))))
         return box
@@ -129,7 +133,7 @@ class _Drawing:
                     box.facts += [] if key else [(edge.name, f"{edge.kind} {describe_edges([edge])}")]
         for commit in commits:
             box, (source, output) = sketch.boxes[commit.name], self._index.inputs[commit.name][1]
-            box.kind = "assignment"
+            box.kind, box.facts = "assignment", [each for each in box.facts if each[0] != "runs in"]
             box.caption = next((self._uses.variables[key].name for key in box.variables), box.caption)
             if source == cluster.name:
                 sketch.connect(subgraph.outputs[output].name, commit.name, "data")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..diagnostics.printing import counted
 from ..passes.analysis.context import Edge
 from ..passes.analysis.graph import Index, plain_op
+from ..passes.control.name_causes import cause_in
 from .boxes import Box, Link, Picture
 from .control_flow import STEERING, Block, Path, find_paths
 
@@ -59,6 +60,7 @@ class Sketch:
             link.back = source in self._index.nodes and plain_op(self._index.nodes[str(source)]) == "NextIteration"
             if label and (edges := list(dict.fromkeys(each.edge for each in connections if each.edge))):
                 link.kind, link.label = label(edges, *(picture.boxes[end] for end in ends))
+                link.tensor = edges[0].name if len(edges) == 1 else None
             picture.links.append(link)
         for box in blocks.values():
             if clusters := sum(each.kind == "cluster" for each in _within(box)):
@@ -111,7 +113,9 @@ def _gathered_box(op: str, boxes: list[Box]) -> Box:
     facts = [(box.name, "; ".join(text for _, text in box.facts)) for box in boxes]
     name, first = _common_scope(boxes) or boxes[0].name, next((box for box in boxes if box.reason), boxes[0])
     ops = [each for box in boxes for each in box.ops]
-    return Box(f"{name} ({op})", first.kind, f"{len(boxes)} × {op}", name, first.reason, facts, ops=ops)
+    return Box(
+        f"{name} ({op})", first.kind, f"{len(boxes)} × {op}", name, first.reason, facts, ops=ops, cause=first.cause
+    )
 
 
 def _block_box(block: Block, steering: list[Box]) -> Box:
@@ -119,7 +123,8 @@ def _block_box(block: Block, steering: list[Box]) -> Box:
     reasons = collections.Counter(box.reason for box in steering if box.reason).most_common()
     naming = [box for box in steering if box.title == "LoopCond"] or steering
     name = _common_scope(naming).removesuffix("/LoopCond") or block.subject
-    return Box(name, block.kind, block.kind.capitalize(), name, reasons[-1][0] if reasons else None)
+    reason = reasons[-1][0] if reasons else None
+    return Box(name, block.kind, block.kind.capitalize(), name, reason, cause=cause_in(reason or ""))
 
 
 def _common_scope(boxes: list[Box]) -> str:

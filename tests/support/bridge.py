@@ -12,10 +12,13 @@ import tensorflow as tf
 
 import tfbridge
 from tfbridge import api, records
+from tfbridge.dumps import updates
 from tfbridge.frontend.calls import call_race, chooser
 from tfbridge.frontend.keras import keras_traces
 from tfbridge.native.core.layouts import TENSORFLOW
 from tfbridge.runtime import race
+
+updates.INTERVAL = None  # Or the clock would decide when a dump is written again.
 
 
 @contextmanager

@@ -37,6 +37,9 @@ function openBoxes(boxes, state) {
 function toggle(box) {
   const before = onScreen(box);
   openBoxes([box], !box.open);
+  if (!box.open && view.scale < READABLE && wholeScale() > view.scale) {
+    return wholeScale() >= READABLE ? fit() : centre(box); // The scale was chosen for what is now hidden.
+  }
   const after = onScreen(box), tooWide = box.open && after.right - after.left > canvas.clientWidth;
   const { left, right } = tooWide ? onScreen(box.inside.boxes[0]) : after;
   const seen = (at, size) => (at >= 0 && at < size ? at : size / 3);
@@ -80,6 +83,8 @@ function showBoxes(boxes) {
   byId("search").value = "";
   setMatches(boxes);
   stepMatch(1);
+  // The list of matches takes room from the list that was clicked in.
+  if (byId("contents").contains(document.activeElement)) document.activeElement.scrollIntoView({ block: "nearest" });
 }
 
 // The boxes that use a variable, those that assign it first.

@@ -29,6 +29,7 @@ function drawBox(box, parent) {
   const title = fitted(box.title, head, room, box.kind === "port" ? SMALL_FONT : TITLE_FONT);
   box.heading = add(element, "text", { class: "title", y: top }, title);
   add(element, "text", { y: top + 15 }, fitted(box.caption, tail, room));
+  if (box.ms) add(element, "text", { class: "time", x: room / 2 + 7, y: -4 }, milliseconds(box.ms));
   const note = shortReason(box) ?? box.outcome?.verdict, lines = note ? twoLines(note, room) : [];
   lines.forEach((line, at) => add(element, "text", { class: "note", y: top + 30 + 13 * at }, line));
   box.headHeight = top + (box.inside ? 29 : 22) + 14 * lines.length;

@@ -26,6 +26,7 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const head = (text, length) => (text.length > length ? text.slice(0, length - 1) + "…" : text);
 const tail = (text, length) => (text.length > length ? "…" + text.slice(1 - length) : text);
 const counted = (number, one, many = `${one}s`) => `${number} ${number === 1 ? one : many}`;
+const milliseconds = (ms) => `${ms >= 100 ? Math.round(ms).toLocaleString("en") : ms.toPrecision(ms >= 0.01 ? 3 : 1)} ms`;
 const bytes = (count) => (count >= 1e6 ? `${(count / 1e6).toFixed(1)} MB` : `${count.toLocaleString("en")} B`);
 
 // Fonts differ much in width, so text in the picture is measured. These two are as in page.css.

@@ -103,5 +103,9 @@ byId("headline").textContent = outcome.headline;
 byId("status").textContent = outcome.status;
 showContents({ reveal, showBoxes, showUsers });
 draw(root, byId("world"));
-setOpen(clusters.length ? holders(clusters[0]) : [], true);
-overview();
+if (data.index) set(byId("index"), { href: data.index }).hidden = false;
+window.onpagehide = remember;
+if (!restore()) {
+  setOpen(clusters.length ? holders(clusters[0]) : [], true);
+  overview();
+}

@@ -1,6 +1,7 @@
 // What is written beside and over the picture. The callers say what a click does.
 
 const LISTED = 100; // Entries in one list. A button shows more.
+const SLOWEST = 8;
 const TOO_SMALL = 0.6; // Below this scale text cannot be read, and tags name the clusters, loops and branches.
 
 function entry(parent, box, text, notes, action) {
@@ -58,11 +59,22 @@ function showContents({ reveal, showBoxes, showUsers }) {
     return entry(list, box, fullTitle(box), notes, () => reveal(box));
   };
   const blocks = containers.filter((box) => box.kind !== "cluster");
+  const timed = everything.filter((box) => box.ms).sort((a, b) => b.ms - a.ms).slice(0, SLOWEST);
+  byId("timing").textContent = outcome.timing ?? "";
+  fillSection("slowest", "Slowest, for each call", timed, (list, box) => {
+    const button = entry(list, box, box.title, [], () => reveal(box));
+    add(button, "span", {}, milliseconds(box.ms));
+    if (box.kind !== "cluster") add(button, "small", {}, box.name);
+    return button;
+  });
   fillSection("clusters", counted(clusters.length, "cluster"), clusters, boxEntry);
   fillSection("blocks", "Loops and branches", blocks, boxEntry);
-  fillSection("reasons", "Left in TensorFlow", reasons, (list, { reason, boxes, ops }) => {
+  fillSection("reasons", "Left in TensorFlow", reasons, (list, { reason, boxes, ops, cause }) => {
     const note = `${counted(ops.length, "node")}: ${head([...new Set(ops)].join(", "), 80)}`;
-    return entry(list, boxes[0], reason, [note], () => showBoxes(boxes));
+    const text = cause ? `So ${reason.split(", since")[0]}` : reason;
+    const button = entry(list, boxes[0], text, [note], () => showBoxes(boxes));
+    button.classList.toggle("follows", Boolean(cause));
+    return button;
   });
   const uses = sortedUses([...variables].map(([key, { use }]) => [key, use]));
   fillSection("variables", describeUses(uses), uses, (list, use) => variableEntry(list, use, showUsers));
@@ -92,6 +104,7 @@ function showDetails(box, { reveal, showUsers }) {
   };
   addFacts([
     ...(box.reason ? [["stays in TensorFlow", box.reason]] : []),
+    ...(box.ms ? [["time for each call", milliseconds(box.ms)]] : []),
     ...(box.outcome?.facts ?? []),
     ...holders(box).map((holder) => [`in ${holder.kind}`, holder.name]),
   ]);
@@ -109,7 +122,6 @@ function showMatchList(boxes, choose) {
   byId("found").hidden = !boxes;
   list.replaceChildren();
   addSome(list, boxes ?? [], (list, box, at) => entry(list, box, box.title, [box.name], () => choose(at)));
-  byId("contents").scrollTop = 0;
 }
 
 // `current` is -1 until a match has been chosen.

@@ -1,8 +1,9 @@
 """Turns whatever the user calls a function, with its arguments, into a concrete function and its flat inputs."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Trace:
     args: tuple[Any, ...]
     parameters: list[Parameter]
     inputs: list[Any]  # Of the graph: the parameters, then what it captures. Zeros stand in for a spec.
+    call: Callable[[], Any]  # Calls it with `args`, as the user would.
 
     @property
     def has_values(self) -> bool:
@@ -76,7 +78,9 @@ def trace(fn: Any, args: tuple[Any, ...]) -> Trace:
             for leaf, spec in zip(leaves, named)
         )
         parameters = [replace(each, name=label) for each, label in zip(parameters, names)]
-    return Trace(name, function, args, parameters, [*inputs, *function.captured_inputs])
+    positional, keywords = _call(function, args, {}) if function is fn else (args, {})
+    call = partial(fn, *positional, **keywords)
+    return Trace(name, function, args, parameters, [*inputs, *function.captured_inputs], call)
 
 
 def keras_specs(model: Any) -> tuple[Any, ...]:

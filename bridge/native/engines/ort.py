@@ -30,6 +30,7 @@ _SLOTS = {
     "Run": 9,
     "CreateSessionOptions": 10,
     "SetOptimizedModelFilePath": 11,
+    "EnableProfiling": 14,
     "DisableCpuMemArena": 19,
     "SetSessionLogSeverityLevel": 22,
     "SetSessionGraphOptimizationLevel": 23,

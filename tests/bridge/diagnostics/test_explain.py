@@ -154,3 +154,21 @@ def test_xla_is_explained_and_warned_of_once(x, monkeypatch):
 def test_an_eager_program_is_told_at_exit():
     done = run_script("import tfbridge, tensorflow as tf; tfbridge.enable(); tf.ones(3) * 2")
     assert done.stderr.count("no graph reached the bridge") == 1 and "tf.function" in done.stderr
+
+
+def test_the_lists_and_the_gradient_of_a_loop_that_stays_name_its_cause():
+    @tf.custom_gradient
+    def culprit(x):
+        return tf.numpy_function(np.sin, [x], tf.float32, name="culprit"), lambda dy: dy * 2
+
+    def fn(xs):
+        with tf.GradientTape() as tape:
+            tape.watch(xs)
+            y = tf.map_fn(lambda x: tf.exp(culprit(x)), xs)
+        return tape.gradient(y, xs)
+
+    report = tfbridge.explain(fn, tf.ones([4, 2]), policy="always", min_cluster_size=1)
+    following = [node for node in report.declined if node.op.startswith(("TensorList", "Merge"))]
+    assert len(following) > 10 and all("/culprit (PyFunc)" in node.reason for node in following)
+    cause, follower, *_ = report.tables()[-1].rows
+    assert cause[2] == "1 PyFunc" and follower[1].startswith("-> ")

@@ -4,10 +4,12 @@ import itertools
 import os
 import shutil
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from playwright.sync_api import sync_playwright
 
+import tfbridge
 from support.devices import DEVICE_BACKEND, require
 from support.dumps import HOSTILE, dump, hostile_picture, loop_with_a_branch, split_model, training_step
 from tfbridge import events
@@ -154,9 +156,12 @@ CONTRASTS = """(elements) => elements.map((element) => {
 })"""
 
 
-def test_small_text_has_contrast_in_every_colour(show):
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_small_text_has_contrast_in_every_colour(show, theme):
     page = show(drawn(hostile_picture()))
+    page.emulate_media(color_scheme=theme)
     contrasts = page.locator("aside button small").evaluate_all(CONTRASTS)
+    contrasts = contrasts if theme == "light" else [1 / each for each in contrasts]
     assert len(contrasts) > 2 * len(HOSTILE) and min(contrasts) >= 4.5
 
 
@@ -257,3 +262,72 @@ def test_two_thousand_nodes_can_be_searched_and_read(show):
 
 def test_an_empty_graph_has_a_page(show):
     assert show(drawn(Picture([], []), "empty", "Nothing.")).inner_text("#headline") == "Nothing."
+
+
+def chain(length):
+    boxes = [Box(f"layer_{at}", "offloaded", "AddV2", f"layer_{at}") for at in range(length)]
+    inside = Picture(boxes, [Link(at, at + 1, "data") for at in range(length - 1)])
+    return Picture([Box("a cluster with a long name", "cluster", "a cluster with a long name", "", inside=inside)], [])
+
+
+def test_closing_a_cluster_after_fit_makes_the_rest_readable(show):
+    page = show(drawn(chain(100)))
+    page.set_viewport_size({"width": 1024, "height": 600})
+    page.click(".box.cluster")
+    assert page.is_visible("#details") and in_sight(page, "#opened button", "#opened")
+    page.click("#fit")
+    page.click("#opened button")
+    assert in_sight(page, ".box.cluster") and page.locator(".box.cluster").bounding_box()["width"] > 150
+
+
+def test_a_node_is_found_before_its_weights_and_a_clicked_variable_stays_in_sight(show, tmp_path):
+    page = show(page_of(tmp_path / "dumps", *training_step()))
+    search(page, "dense/kernel")
+    kinds = page.locator("#found button").evaluate_all("(all) => all.map((each) => each.className)")
+    assert kinds[-1] == "weights" != kinds[0]
+    page.keyboard.press("Escape")
+    page.click("#variables summary")
+    page.click("#variables button:has-text('rate')")
+    assert page.is_visible("#found") and in_sight(page, "#variables button:has-text('rate')", "#contents")
+
+
+def test_an_assignment_outside_clusters_and_shapes_behind_a_numpy_function(show, tmp_path):
+    count = tf.Variable(0.0)
+
+    def fn(x):
+        count.assign_add(tf.numpy_function(lambda: np.float32(1), [], tf.float32))
+        return tf.tanh(tf.numpy_function(lambda x: x[:3], [x], tf.float32)) * 2
+
+    folder = dump(tmp_path / "dumps", fn, tf.ones([8, 5]), min_cluster_size=2)
+    events.exiting.announce()
+    page = show((folder / "graph.html").read_text(encoding="utf-8"))
+    assert page.text_content(".box.write > .title") == "AssignAddVariableOp"
+    assert page.locator(".label.shared").all_text_contents() == ["float32[3,5] · 60 Bshared, no copy"] * 2
+
+
+def test_the_cause_of_a_loop_that_stays_comes_before_what_follows_from_it(show, tmp_path):
+    def fn(xs):
+        return tf.exp(tf.map_fn(lambda x: tf.numpy_function(np.sin, [x * 2], tf.float32, name="culprit"), xs))
+
+    page = show(page_of(tmp_path / "dumps", fn, tf.ones([4, 2])))
+    first, *others = page.locator("#reasons button").all()
+    assert first.text_content().endswith("1 node: PyFunc") and "follows" not in first.get_attribute("class")
+    following = page.locator("#reasons .follows").all_text_contents()
+    assert any("TensorList" in text for text in following) and any("Merge" in text for text in following)
+    assert not any("TensorList" in each.text_content() for each in others[len(following) :])
+
+
+def test_a_profile_puts_times_on_the_page_which_survives_a_reload_and_leads_back(browser, tmp_path):
+    tfbridge.profile(*split_model(), dump_dir=tmp_path, policy="strict", min_cluster_size=1)
+    with browser.new_page(offline=True) as page:
+        page.goto(next(tmp_path.glob("*/graph.html")).as_uri())
+        assert page.locator("#slowest button.cluster").count() == 2 and "A call of" in page.text_content("#timing")
+        assert page.text_content(".box.declined > .time").endswith(" ms")
+        page.locator("#slowest button.offloaded").first.click()
+        page.click("#in")
+        name, place = page.get_attribute(".box.selected", "data-name"), page.locator(".box.selected").bounding_box()
+        page.reload()
+        assert page.get_attribute(".box.selected", "data-name") == name
+        assert page.locator(".box.selected").bounding_box() == place
+        page.click("#index")
+        assert page.url == (tmp_path / "index.html").as_uri()

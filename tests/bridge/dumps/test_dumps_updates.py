@@ -14,7 +14,7 @@ from support.bridge import bridged, clusters, decide_call_races, decide_cluster_
 from support.dumps import HOSTILE, page_data
 from tfbridge import events, records
 from tfbridge.diagnostics.reports import summarize
-from tfbridge.dumps import folder_name, index, outcomes
+from tfbridge.dumps import folder_name, index, outcomes, updates
 
 X = np.ones((64, 256), np.float32)
 
@@ -120,3 +120,29 @@ def test_an_index_of_the_users_own_is_left_alone(tmp_path):
     index.write(tmp_path)
     assert (tmp_path / "index.html").read_text() == "mine"
     assert "train_step" in (tmp_path / "tfbridge_index.html").read_text("utf-8")
+
+
+def test_the_index_sorts_by_time_names_the_run_and_tells_namesakes_apart(tmp_path):
+    for folder, arguments, seconds in (("graph_1_0000", "x: int32[]", 1.0), ("graph_1_0001", "x: bool[]", 2.0)):
+        (tmp_path / folder).mkdir()
+        entry = index.Entry("step", "", round(9 / seconds), 0, 0, 1, 1.0, "python <train>.py", arguments, seconds)
+        index.write_entry(tmp_path / folder, entry)
+    index.write(tmp_path)
+    text = (tmp_path / "index.html").read_text("utf-8")
+    assert re.findall(r'">(step .*?)</a><small>(.*?)<', text) == [
+        ("step (2 of 2)", "x: bool[]"),
+        ("step (1 of 2)", "x: int32[]"),
+    ]
+    assert text.count("python &lt;train&gt;.py") == 1
+
+
+def test_a_running_program_s_page_catches_up_only_after_new_calls(tmp_path):
+    with bridged(dump_dir=tmp_path):
+        step = make_step()
+        step(X), step(X)
+        updates.catch_up()
+        (path,) = tmp_path.glob("*/graph.html")
+        assert facts_of(path.parent)["calls in the backend"].startswith("2, at ")
+        written = path.stat().st_ino
+        updates.catch_up()
+        assert path.stat().st_ino == written and "x: float32[64,256]" in (tmp_path / "index.html").read_text("utf-8")
