@@ -135,6 +135,7 @@ def _inner_spans(traced: Trace, settings: Settings, clusters: Sequence[ClusterRe
         return reference.run(cluster.subgraph, list(map(np.asarray, values)))
 
     def edit(graph: GraphDef, context: Context) -> GraphDef:
+        context.options = replace(context.options, late_errors=False)
         result = rewritten(traced, graph, context, settings)
         stand_ins.replace_clusters(result, {each.name: partial(stand_in, each) for each in context.clusters}, owner)
         return result
@@ -159,7 +160,7 @@ def _parts(timing: _Timing, spans: list[Span], graph: GraphRecord, inner: dict[s
     outer = [span for span in spans if span.node not in fallbacks]
     shares, parts = timelines.shares(outer), []
     for (name, op), microseconds in shares.items():
-        if op != OP and (computes(NodeDef(op=op)) or op.startswith("Assign")):
+        if not op.startswith("Tfbridge") and (computes(NodeDef(op=op)) or op.startswith("Assign")):
             reason = activity_of(owners[name])["reason"] if name in owners else reasons.get(name)
             parts.append(Part(name, "op", op, microseconds / 1e3, reason))
     for cluster in (each for each in graph.clusters if each.name in timing.clusters):

@@ -50,9 +50,8 @@ def in_tensorflow(call: Callable[[], object], count: int) -> tuple[list[Span], f
         finally:
             profiler.stop()
         events = [event for path in Path(folder).rglob("*.xplane.pb") for event in host_events(path)]
-    spans = [
-        Span(*found.groups(), *rest) for name, *rest in events if (found := re.fullmatch(r"([^\s:]+):(\w+)", name))
-    ]
+    named = ((re.fullmatch(r"([^\s:]+):(\w+)", name), thread, start, end) for name, thread, start, end in events)
+    spans = [Span(match[1], match[2], thread, start, end) for match, thread, start, end in named if match]
     calls = sorted((start, end) for name, _, start, end in events if name == _CALL)[1:]
     found = sorted((end - start, [span for span in spans if start <= span.start < end]) for start, end in calls)
     return found[count // 2][1], min(whole - sum(shares(within).values()) for whole, within in found)

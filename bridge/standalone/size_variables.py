@@ -149,7 +149,7 @@ class SizeVariables:
 
 def _is_right_when_empty(node: Node) -> bool:
     if node.op == "Slice" and len(node.inputs) > 4:  # Backwards, ONNX has no start that lies before the first element.
-        steps = node.inputs[4] and node.inputs[4].constant
+        steps = node.inputs[4].constant if node.inputs[4] else None
         return steps is not None and bool((steps > 0).all())
     return node.op in _RIGHT_WHEN_EMPTY
 

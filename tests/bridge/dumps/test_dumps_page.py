@@ -114,7 +114,7 @@ def test_stepping_marks_and_counts_the_match_and_escape_clears(show, split):
     page = show(split)
     search(page, "head/")
     names = page.locator("#found button small").all_text_contents()
-    for key, at in [("Enter", 0), ("Enter", 1), ("Shift+Enter", 0), ("Shift+Enter", len(names) - 1)]:
+    for key, at in [("Enter", 0), ("Enter", 1), ("Shift+Enter", 0), ("Shift+Enter", len(names) - 1), ("Enter", 0)]:
         page.keyboard.press(key)
         assert page.text_content("#found h2") == f"{at + 1} of {len(names)} matches"
         assert page.get_attribute(".box.current", "data-name") == names[at] and in_sight(page, ".box.current")
