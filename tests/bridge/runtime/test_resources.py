@@ -82,7 +82,7 @@ def test_a_packed_weight_is_let_go_and_any_other_is_kept():
     alive = [weakref.ref(array) for array in arrays.values()]
     session = cpu.load(type(model)(model.proto, arrays), 1, weight_store.Pack())
     del arrays
-    assert [each() is not None for each in alive] == [True, False]
+    assert cpu._shows_arrays_in_use and [each() is not None for each in alive] == [True, False]
     assert_close(session.run({"x": floats(2, 512)}, ["y"]), [expected])
 
 
