@@ -7,6 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
+XLA = "_XlaMustCompile"  # TensorFlow's mark on a function, and on each call of it.
+
 
 class Effect(enum.Enum):
     PURE = enum.auto()
@@ -74,6 +76,11 @@ def may_write_variable(op: str) -> bool:
 
 def is_random(op: str) -> bool:
     return effect_of(op) in (Effect.DRAWS, Effect.DRAWS_FROM_KEY) or bool(re.fullmatch(_GENERATOR, op))
+
+
+def compiled_by_xla(node: Any) -> bool:
+    """Of a node, or of a function's definition."""
+    return XLA in node.attr and node.attr[XLA].b
 
 
 def op_def(op: str) -> Any:

@@ -32,5 +32,7 @@ stage_finished = Event()
 settled = Event()
 #: A `GraphRecord` has a new `profile`.
 profiled = Event()
+#: The bridge has been turned on or off, or has other settings.
+switched = Event()
 #: The process is ending, and the counters can still be read.
 exiting = Event()

@@ -7,12 +7,11 @@ A seeded program must repeat to the bit, so there no clock and nothing that ran 
 over. Callers then give estimates in place of measured seconds, and the rule looks at those alone.
 """
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from . import private
+from . import private, threads
 
 #: The shares of the program's time, and of the time of the calls in question, that may be bet.
 _PROGRAM_SHARE, _CALLS_SHARE = 0.04, 0.06
@@ -20,7 +19,7 @@ _MARGIN = 1.5  # Coming calls must repay the work this many times, since both si
 _IMPORT_SECONDS = 3.0  # Any program has run for about this long when TensorFlow has been imported.
 
 _started = time.monotonic() - _IMPORT_SECONDS
-_announced = threading.local()
+_announced = threads.local()
 
 spent = saved = 0.0  # Seconds.
 

@@ -2,6 +2,8 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from . import forks
 
@@ -39,3 +41,13 @@ def warn_once(message: str, key: str | None = None) -> None:
         warnings.warn(f"tfbridge: {message}", BridgeWarning, stacklevel=2)
     except BridgeWarning:  # Warnings are errors here, but on one of our threads nobody would see it raised.
         _root.warning(message)
+
+
+@contextmanager
+def faults_as_warnings() -> Iterator[None]:
+    """For the bridge's own work, whose failure must not reach the program."""
+    try:
+        yield
+    except Exception as error:
+        debug.debug("unexpected failure", exc_info=True)
+        warn_once(f"{error!r}; TensorFlow runs that part instead", key=type(error).__name__)

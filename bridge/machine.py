@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -10,6 +11,7 @@ from pathlib import Path
 import tensorflow as tf
 
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_FORKED_WITHOUT_EXEC = 0x40  # Among Linux's flags of a process.
 
 
 def default_threads() -> int:
@@ -30,6 +32,22 @@ def cpu_quota() -> float:
 def memory_bytes() -> int:
     limits = [*_numbers("", "memory.max"), *_numbers("memory", "memory.limit_in_bytes")]
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)])
+
+
+@cache
+def processor() -> list[str]:
+    """Its name and its features, as Linux lists them."""
+    lines = re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", Path("/proc/cpuinfo").read_text(), re.M)
+    return [os.uname().machine, *sorted(set(lines))]
+
+
+def is_fork_without_threads_of(prefix: str) -> bool:
+    """Whether this process was forked and runs its parent's program, and none of its threads' names begins so."""
+    with suppress(OSError):  # A thread may end meanwhile.
+        flags = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6])
+        names = (path.read_text() for path in Path("/proc/self/task").glob("*/comm"))
+        return bool(flags & _FORKED_WITHOUT_EXEC) and not any(name.startswith(prefix) for name in names)
+    return False
 
 
 def _numbers(controller: str, *files: str) -> Iterator[list[int]]:

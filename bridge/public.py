@@ -12,6 +12,7 @@ from .api import (
     set_backend,
     set_disabled_ops,
     supported_ops,
+    untouched,
     warm_up,
 )
 from .counters import Stats, reset_stats, stats
@@ -62,6 +63,7 @@ __all__ = [
     "stats",
     "supported_ops",
     "translates",
+    "untouched",
     "verify",
     "warm_up",
 ]

@@ -5,9 +5,10 @@ import itertools
 import weakref
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .passes.analysis.context import Edge
+if TYPE_CHECKING:
+    from .passes.analysis.context import Edge
 
 #: The oldest graphs are forgotten beyond this many.
 MAX_GRAPHS = 1000
@@ -17,22 +18,23 @@ UNTOUCHED, CLUSTERED, DIRECT = "untouched", "clustered", "direct"
 
 #: Some reasons that TensorFlow answers a cluster's call.
 GUARDED = "its values need TensorFlow's kernels"
-NOT_RUN, SEEN_ONCE, COMPILING, ON_TRIAL = UNDECIDED = (
+NOT_RUN, NOT_HOT, SEEN_ONCE, COMPILING, ON_TRIAL = UNDECIDED = (
     "has not run yet",
+    "has not run long enough to repay compiling it",
     "has not been called twice with the same shapes",
     "is being compiled",
     "is being checked and timed",
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class ClusterRecord:
     name: str
     backend: str
     nodes: dict[str, str] = field(default_factory=dict)  # Computing nodes, name to op.
     assignments: dict[str, str] = field(default_factory=dict)
-    inputs: list[Edge] = field(default_factory=list)
-    outputs: list[Edge] = field(default_factory=list)
+    inputs: list["Edge"] = field(default_factory=list)
+    outputs: list["Edge"] = field(default_factory=list)
     dump_folder: Path | None = None
     types_seen: dict[str, str] = field(default_factory=dict)  # For dumps: of tensors whose shape only a call tells.
 
@@ -44,17 +46,12 @@ class ClusterRecord:
     bytes_held: int = 0  # Weights in the compilations that it keeps.
     evictions: int = 0  # Compilations dropped to stay within `max_memory_mb`.
     race_ms: tuple[float, float] | None = None  # A call in the backend and in TensorFlow, in the latest race.
-    lost: bool = False  # TensorFlow won that race.
     bypassed: bool = False  # Its function runs untouched, since that is faster.
     native_ids: set[int] = field(default_factory=set)  # Of the native clusters that are alive, for `counters.native`.
     past_counts: collections.Counter[str] = field(default_factory=collections.Counter)  # From those that are gone.
 
-    standalone: bool = False  # It belongs to `freeze` or `verify`, not to the program's graphs.
-    in_wrapped_call: bool = False  # Its graph is that of a function whose callers the bridge sees.
-    maybe_new_weights: bool = False  # Its graph has been seen again, perhaps with other variables.
 
-
-@dataclass
+@dataclass(eq=False)
 class FunctionRecord:
     """One trace of a function that the program calls from eager code, or a Keras model that took Keras's own path."""
 
@@ -64,25 +61,21 @@ class FunctionRecord:
     graphs: list[int] = field(default_factory=list)  # By number.
     calls: int = 0  # After the first, which TensorFlow spends on preparing the function.
     seconds: float = 0.0  # Of those calls.
-    first_call_seconds: float = 0.0  # What the bridge added to the first.
-    speedup: float | None = None  # Of the bridged path over the untouched one, in the latest race.
+    cost: float = 0.0  # Seconds of the bridge's work on it: loading, rewriting, compiling, checking and racing.
+    saved: float = 0.0  # Seconds that its calls have saved, before that cost.
+    race_seconds: tuple[float, float] | None = None  # A bridged and an untouched call, in the latest race.
+    python_seconds: float = 0.0  # Of TensorFlow's Python code before each call, which a shortcut skips.
     eager_seconds: float | None = None  # If it is our trace of the program's eager code: what a call of that took.
     guard_seconds: float = 0.0  # What it then takes in each call to make sure that the trace still holds.
-    _saved: float = 0.0  # Until that race.
-    _seconds_at_race: float = 0.0
-    _saves: float = 0.0  # Seconds for each second of calls since.
 
-    def note_race(self, untouched_seconds: float, speedup: float, bridged_won: bool) -> None:
-        first = self.speedup is None
-        self._saved = self.calls * untouched_seconds - self.seconds if first else self._saved_in_calls()
-        self.speedup, self._seconds_at_race, self._saves = speedup, self.seconds, speedup - 1 if bridged_won else 0.0
-
-    def seconds_saved(self) -> float:
-        """An estimate, from the races. It is negative for time that was lost."""
-        return self._saved_in_calls() - self.first_call_seconds
-
-    def _saved_in_calls(self) -> float:
-        return self._saved + (self.seconds - self._seconds_at_race) * self._saves
+    def call_seconds(self) -> tuple[float, float] | None:
+        """What the program's call takes with the bridge and without it, where both are known."""
+        if self.eager_seconds is not None and self.calls:
+            now = self.race_seconds[self.path == UNTOUCHED] if self.race_seconds else self.seconds / self.calls
+            return now + self.guard_seconds, self.eager_seconds
+        if self.race_seconds is None:
+            return None
+        return self.race_seconds[0], self.race_seconds[1] + self.python_seconds * (self.path != UNTOUCHED)
 
 
 @dataclass(frozen=True)
@@ -119,5 +112,5 @@ def remember(graph: GraphRecord) -> None:
 
 def remember_function(function: FunctionRecord, graph: GraphRecord | None = None) -> None:
     function.graphs += [graph.number] if graph else []
-    if not any(each is function for each in list(functions)):
+    if function not in functions.copy():
         functions.append(function)

@@ -13,10 +13,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import machine
+from . import machine, private
 from .logs import TOPICS, warn_once
-from .translators import TRANSLATORS
-from .translators.graphdef.nodes import LOOP
 
 PREFIX = "TFBRIDGE_"
 EXACT = "exact"
@@ -74,6 +72,11 @@ def _folder(value: object) -> Path | None:
 
 
 def _ops(value: object) -> frozenset[str]:
+    if not _words(value):
+        return frozenset()
+    from .translators import TRANSLATORS
+    from .translators.graphdef.nodes import LOOP
+
     known = {op.lower(): op for op in (*vars(tf.raw_ops), *TRANSLATORS) if op != LOOP}
     words = [word for item in _words(value) for word in ([item] if _word(item) in known else item.split())]
     for word in words:
@@ -113,8 +116,9 @@ class Settings:
     policy: str = _setting(
         "auto",
         _choice("auto", "always", "strict"),
-        "`auto` compiles in the background, checks and times both engines, and keeps the better. `always` uses the "
-        "backend unless it fails. `strict` is `always`, but a failure of the bridge itself raises.",
+        "`auto` compiles what is hot in the background, checks and times both engines, and keeps the better. "
+        "`always` uses the backend unless it fails. `strict` is `always`, but "
+        "a failure of the bridge itself raises.",
     )
     precision: str = _setting(
         EXACT, _precision, "`exact`, or `int8`, `int4`, `bfloat16` or `float16`, which trade accuracy for speed."
@@ -151,7 +155,12 @@ class Settings:
     )
     max_nodes: int = _setting(100_000, _count, "A graph with more nodes is left alone.")
     dump_dir: Path | None = _setting(None, _folder, "A folder for each graph's passes and each cluster's ONNX.")
-    cache_dir: Path | None = _setting(None, _folder, "A folder that keeps compilations for later processes.")
+    remember: bool = _setting(
+        True, _switch, "`0` neither reads nor writes the verdicts of races in the user's cache folder."
+    )
+    cache_dir: Path | None = _setting(
+        None, _folder, "A folder that keeps compilations, weights included, for later processes."
+    )
     cache_size_mb: int = _setting(4096, _count, "The cache's size limit. The least recently used entries go first.")
     log: frozenset[str] = _setting(frozenset(), _topics, f"What to log, separated by commas: {_either(TOPICS)}.")
     disable: bool = _setting(False, _switch, "`1` makes `enable()` do nothing.")
@@ -159,6 +168,13 @@ class Settings:
     @property
     def strict(self) -> bool:
         return self.policy == "strict"
+
+    @property
+    def is_tiered(self) -> bool:
+        """Whether work on a graph waits until it will repay. Settings that ask for more than speed act at once."""
+        shows_graphs = self.dump_dir is not None or "placement" in self.log
+        wants_backend = self.policy != "auto" or self.precision != EXACT or private.determinism_enabled()
+        return self.wrap_calls and not shows_graphs and not wants_backend
 
     @property
     def thread_count(self) -> int:

@@ -2,7 +2,9 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ["TFBRIDGE_REMEMBER"] = "0"  # No test leaves a verdict to another, or to the user.
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
@@ -15,3 +17,15 @@ settings.register_profile(
 )
 settings.register_profile("soak", settings.get_profile("quick"), derandomize=False, max_examples=500)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def unseeded():
+    """A global seed changes when the bridge works, so it must not outlast the test that set it."""
+    yield
+    import tensorflow as tf
+
+    from tfbridge import ledger
+
+    if ledger.is_seeded():
+        tf.random.set_seed(None)

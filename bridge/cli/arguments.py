@@ -60,6 +60,8 @@ def parser() -> argparse.ArgumentParser:
     profile = command("profile", "show where the time of a call goes, and what would help most")
     profile.add_argument("--trace", type=Path, metavar="FILE.json", help="also write a timeline that Perfetto opens")
     command("export", "write the model as one ONNX file").add_argument("output", type=Path, metavar="OUT.onnx")
+    cache = command("cache", "show what the bridge remembers between runs", model=False)
+    cache.add_argument("--clear", action="store_true", help="remove it, and the compilations in TFBRIDGE_CACHE_DIR")
     doctor = command("doctor", "print versions, backends and settings, and run a self-test", model=False)
     doctor.add_argument("--backend", help="the backend to test (default: the one that TFBRIDGE_BACKEND names, or cpu)")
     doctor.add_argument("--long", action="store_true", help="also check many ops and small models on the backend")

@@ -10,7 +10,7 @@ from .. import api, dumps  # noqa: F401  Dumps start to listen when they are imp
 from ..diagnostics import explaining, profiling, verifying
 from ..diagnostics.printing import Printable, Table
 from ..standalone import exporting
-from . import checkup, models, timing
+from . import caches, checkup, models, timing
 from .console import Progress
 
 
@@ -72,6 +72,11 @@ def export(options: argparse.Namespace, step: Progress) -> Printable:
         {v.name: onnx.helper.printable_type(v.type) for v in side} for side in (graph.input, graph.output)
     )
     return Exported(str(path), path.stat().st_size, inputs, outputs)
+
+
+def cache(options: argparse.Namespace, step: Progress) -> Printable:
+    step("reading the folders")
+    return caches.survey(options.clear)
 
 
 def doctor(options: argparse.Namespace, step: Progress) -> Printable:

@@ -55,7 +55,7 @@ def measure(model: Loaded, rounds: int, step: Progress) -> Timing:
         api.warm_up(bridged)
         warm_up, warm = time.perf_counter() - start, counters.stats()
         step("timing")
-        calls = {"tensorflow": _under(None, plain), "tfbridge": _under(plugin.current(), bridged)}
+        calls = {"tensorflow": _under(None, plain), "tfbridge": _under(plugin.in_force(), bridged)}
         seconds = interleave(calls, rounds)
         end = counters.stats()
     plain_ms, bridged_ms = (statistics.median(times) * 1e3 for times in seconds.values())
@@ -77,7 +77,7 @@ def _under(settings: Settings | None, call: Callable[[], object]) -> Callable[[]
     """`call`, with the bridge off for None. The switch falls in a round's first call, which is not timed."""
 
     def switched() -> object:
-        if plugin.current() is not settings:
+        if plugin.in_force() is not settings:
             plugin.switch(settings)
         return call()
 

@@ -7,7 +7,6 @@ executed, the zip's checksums reveal damage, and an entry that cannot be used is
 import hashlib
 import json
 import os
-import platform
 import re
 import shutil
 import sys
@@ -25,7 +24,7 @@ import numpy as np
 import onnx
 import tensorflow as tf
 
-from .. import logs
+from .. import logs, machine
 from ..native.engines import ort
 from ..settings import EXACT, Settings
 from ..translators import Argument, Subgraph, user_fingerprint
@@ -40,7 +39,7 @@ _ABANDONED = 3600  # Seconds after which a partial file's writer is taken to hav
 
 #: Settings that change no compilation. Any other is part of the key.
 _IRRELEVANT = frozenset(
-    "policy dump_dir cache_dir cache_size_mb log max_compilations max_memory_mb max_nodes wrap_calls".split()  # noqa: SIM905
+    "policy dump_dir cache_dir cache_size_mb log max_compilations max_memory_mb max_nodes wrap_calls remember".split()  # noqa: SIM905
 )
 
 
@@ -122,6 +121,10 @@ def store(path: Path, entry: Entry, limit: int) -> None:
         logs.warn_once(f"cannot write to the cache in {path.parent}, so it is only read: {error}", key="cache")
 
 
+def entries(folder: Path) -> list[Path]:
+    return [path for path in folder.glob(f"*{_SUFFIX}") if _OURS.fullmatch(path.name)]
+
+
 def _trim(folder: Path, limit: int) -> None:
     entries = []
     for path in folder.iterdir():
@@ -139,14 +142,13 @@ def _trim(folder: Path, limit: int) -> None:
 @cache
 def _environment() -> list[str]:
     """The processor, the versions of all that takes part, and our own source: a checkout changes between releases."""
-    cpu = re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", Path("/proc/cpuinfo").read_text(), re.M)
     providers = [path.name for folder in sys.path for path in Path(folder).glob("onnxruntime*.dist-info")]
     source = hashlib.sha256()
     for package in ("tfbridge", "tfbridge.translators"):
         for path in sorted(Path(str(resources.files(package))).rglob("*.py")):
             source.update(path.read_bytes())
     versions = [tf.__version__, ort.version(), np.__version__, *sorted(providers)]
-    return [platform.machine(), *sorted(set(cpu)), *versions, source.hexdigest()]
+    return [*machine.processor(), *versions, source.hexdigest()]
 
 
 def _plain(item: object) -> object:

@@ -1,38 +1,60 @@
-"""Says what the bridge has gained or lost, by function."""
+"""Says what the bridge has cost and saved, by function."""
 
-import collections
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
-from ..records import UNDECIDED, UNTOUCHED, FunctionRecord, GraphRecord
+from ..records import NOT_HOT, UNDECIDED, UNTOUCHED, FunctionRecord, GraphRecord
+from .printing import counted
 
 _NAMED = 6  # Functions in the opening sentence. The table has them all.
 _NOTICEABLE = 0.05  # Seconds.
+_SUMS = "calls", "seconds", "cost", "saved"
 
 
 @dataclass(frozen=True)
 class FunctionActivity:
     """All the traces of one function, or a Keras model that took Keras's own path."""
 
+    COLUMNS: ClassVar[list[str]] = [
+        "function",
+        "path",
+        "calls",
+        "seconds",
+        "times TensorFlow",
+        "cost, s",
+        "repaid after",
+        "seconds saved",
+        "reason",
+    ]
+
     name: str
     path: str  # "untouched", "clustered" or "direct", for the trace that has taken the most time.
     reason: str | None  # Why that is not "direct".
-    calls: int  # After each trace's first. Calls of a function with no cluster are not counted.
-    speedup: float | None  # Of the bridged path over the untouched one, in the latest race of that trace.
-    seconds_saved: float  # An estimate from the races, less the time spent on rewriting and trials.
+    calls: int  # After each trace's first.
+    speedup: float | None  # Of the program's call with the bridge over the same call without, for that trace.
+    seconds_saved: float  # What its calls have saved, less `cost_seconds`.
     graphs: list[int]
     outcome: str
+    seconds: float = 0.0  # Of those calls.
+    cost_seconds: float = 0.0  # The bridge's work on it, which is done once.
+    gain_seconds: float | None = None  # For each call.
+    calls_to_repay: int | None = None
 
     def row(self) -> list[object]:
         speedup = "" if self.speedup is None else f"{self.speedup:.2f}"
-        return [self.name, self.path, self.calls or "", speedup, f"{self.seconds_saved:.2f}", self.reason or ""]
+        repaid = "" if self.calls_to_repay is None else counted(self.calls_to_repay, "call")
+        seconds, cost, saved = (f"{each:.2f}" for each in (self.seconds, self.cost_seconds, self.seconds_saved))
+        return [self.name, self.path, self.calls or "", seconds, speedup, cost, repaid, saved, self.reason or ""]
 
 
 def summarize_functions(functions: Sequence[FunctionRecord], graphs: Sequence[GraphRecord]) -> list[FunctionActivity]:
     """The one that has taken the most time first."""
-    groups, by_number = collections.defaultdict(list), {graph.number: graph for graph in graphs}
+    groups: dict[object, list[FunctionRecord]] = {}
+    by_number = {graph.number: graph for graph in graphs}
     for function in sorted(functions, key=lambda each: -each.seconds):
-        groups[function.name, None if function.graphs else function.reason].append(function)
+        groups.setdefault((function.name, None if function.graphs else function.reason), []).append(function)
     return [_activity(traces, by_number) for traces in groups.values()]
 
 
@@ -43,27 +65,39 @@ def in_plain_words(functions: Sequence[FunctionActivity]) -> str:
     parts = [f"{each.name} {each.outcome}" for each in named[:_NAMED]]
     if len(named) > _NAMED:
         parts.append(f"{len(named) - _NAMED} more are listed below")
-    saved = sum(each.seconds_saved for each in functions)
-    if abs(saved) >= _NOTICEABLE:
-        parts.append(f"{abs(saved):,.1f} s {'saved' if saved > 0 else 'lost'} in all")
-    return "; ".join(parts) + "."
+    cost = sum(each.cost_seconds for each in functions)
+    saved = cost + sum(each.seconds_saved for each in functions)
+    balance = f" The calls have saved {max(saved, 0):,.1f} s so far, for a one-time cost of {cost:,.1f} s."
+    return "; ".join(parts) + "." + balance * (max(cost, saved) >= _NOTICEABLE)
 
 
 def _activity(traces: list[FunctionRecord], graphs: dict[int, GraphRecord]) -> FunctionActivity:
     main = traces[0]
     clusters = [cluster for number in main.graphs if number in graphs for cluster in graphs[number].clusters]
-    reason = main.reason
-    if main.path == UNTOUCHED:
-        outcome = "stayed in TensorFlow"
-        reason = reason if main.speedup is None else "the bridged path was no faster"
-    elif main.speedup is not None:
-        outcome = f"ran {main.speedup:.1f}× faster" if main.speedup >= 1.1 else f"ran {main.speedup - 1:.0%} faster"
-    elif any(cluster.engine != "tensorflow" for cluster in clusters):
+    calls, seconds, cost, saved = (sum(getattr(each, name) for each in traces) for name in _SUMS)
+    reason, speedup, gain, repay = main.reason, None, None, None
+    if times := main.call_seconds():
+        speedup = times[1] / times[0]
+        if speedup > 1 and (main.path != UNTOUCHED or main.eager_seconds):
+            gain = times[1] - times[0]
+            repay = math.ceil(cost / gain)
+    if main.path == UNTOUCHED and main.race_seconds:
+        own = next((each.reason for each in clusters if each.engine == "tensorflow" and each.reason), None)
+        reason = own or "the bridged path was no faster"
+    if speedup and gain and repay is not None:
+        outcome = f"ran {speedup:.1f}× faster" if speedup >= 1.1 else f"ran {speedup - 1:.0%} faster"
+        if cost >= _NOTICEABLE:
+            outcome += (
+                f", which saves {gain * 1e3:,.3g} ms a call and repays {cost:,.1f} s after {counted(repay, 'call')}"
+            )
+    elif reason == NOT_HOT:
+        outcome = f"was left alone, having run for only {seconds:,.3g} s in {counted(calls, 'call')} after its first"
+    elif main.path != UNTOUCHED and any(cluster.engine != "tensorflow" for cluster in clusters):
         outcome = "ran in the backend, but its whole call has not been timed"
-    elif any(cluster.reason in UNDECIDED for cluster in clusters):
+    elif not main.race_seconds and {reason, *(each.reason for each in clusters)} & set(UNDECIDED):
         outcome = "has not run often enough to leave TensorFlow"
     else:
         outcome = "stayed in TensorFlow"
-    calls, saved = sum(each.calls for each in traces), sum(each.seconds_saved() for each in traces)
     numbers = sorted({number for each in traces for number in each.graphs})
-    return FunctionActivity(main.name, main.path, reason, calls, main.speedup, saved, numbers, outcome)
+    facts = main.name, main.path, reason, calls, speedup, saved - cost, numbers, outcome
+    return FunctionActivity(*facts, seconds, cost, gain, repay)

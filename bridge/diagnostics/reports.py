@@ -80,6 +80,10 @@ class Report(Printable):
         return "\n".join(filter(None, [in_plain_words(self.functions), self._placement()]))
 
     def _placement(self) -> str:
+        if not self.graphs and self.functions:
+            return (
+                "No graph has been rewritten. warm_up() does that at once, and explain() shows what would come of it."
+            )
         if not self.graphs:
             return "The bridge has seen no graph. It sees those that first run after enable(), and no single eager ops."
         where = counted(len(self.clusters), "cluster") + (f" of {self.graphs} graphs" if self.graphs > 1 else "")
@@ -93,7 +97,7 @@ class Report(Printable):
     def tables(self) -> list[Table]:
         active = [each for each in self.clusters if isinstance(each, ClusterActivity)]
         activity = ["cluster", "engine", "backend calls", "TensorFlow calls", "compiled", "copies", "held", "reason"]
-        functions = ["function", "path", "calls", "times TensorFlow", "seconds saved", "reason"]
+        functions = FunctionActivity.COLUMNS
         return [
             Table("Functions", functions, [each.row() for each in self.functions]),
             Table("Clusters", ["cluster", "backend", "ops", "inputs", "outputs"], list(map(_layout, self.clusters))),
@@ -166,7 +170,7 @@ def activity_of(record: ClusterRecord) -> dict[str, Any]:
         "backend_ms": counts["backend_nanoseconds"] / 1e6,
         "tensorflow_ms": counts["tensorflow_nanoseconds"] / 1e6,
     }
-    if record.bypassed:
+    if record.bypassed and record.engine != "tensorflow":  # Otherwise it has a reason of its own.
         known |= {"engine": "tensorflow", "reason": "its function is faster untouched"}
     return {name: known.get(name, counts[name]) for name in ClusterActivity.__annotations__ if name != "graph"}
 

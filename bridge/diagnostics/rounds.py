@@ -38,7 +38,7 @@ def speedups(seconds: Mapping[str, list[float]], baseline: str = "tensorflow") -
 @contextmanager
 def switched_on(**settings: object) -> Iterator[None]:
     """The bridge on for a block, and then as it was."""
-    before, wanted = plugin.current(), api.effective_settings(**settings)
+    before, wanted = plugin.in_force(), api.effective_settings(**settings)
     api.prepare(wanted)
     if wanted.disable:
         plugin.switch(None)

@@ -6,8 +6,8 @@ import importlib
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache, wraps
+from contextlib import contextmanager, suppress
+from functools import cache, partial, wraps
 from pathlib import Path
 from types import FrameType, SimpleNamespace
 from typing import Any, cast
@@ -15,13 +15,15 @@ from typing import Any, cast
 import tensorflow as tf
 from tensorflow.core.function.trace_type import custom_nest_trace_type, from_value
 from tensorflow.core.grappler.costs import op_performance_data_pb2
-from tensorflow.python.eager import context, execute
+from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import function_type_utils
 from tensorflow.python.framework import config
 from tensorflow.python.grappler import tf_optimizer
 from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.saved_model import load_v1_in_v2
 from tensorflow.python.util import _pywrap_util_port, nest
+
+from .. import threads
 
 TensorProperties: Any = op_performance_data_pb2.OpInfo.TensorProperties
 
@@ -205,15 +207,19 @@ def check_call_internals() -> None:
     )
     from tensorflow.python.framework import ops
     from tensorflow.python.profiler import trace
+    from tensorflow.python.saved_model import save_context
 
     atomic, state = atomic_function.AtomicFunction, context.context()._thread_local_data
     for owner, names in (
-        (atomic, "call_flat cached_definition function_type _cached_graph __dict__"),
+        (atomic, "call_flat cached_definition function_type _cached_graph _cached_definition __dict__"),
         (state, "is_eager device_name op_callbacks function_call_options"),
-        (context.FunctionCallOptions, "as_attrs config_proto_serialized"),
+        (context.FunctionCallOptions, "as_attrs config_proto_serialized executor_type"),
         (ops._default_graph_stack, "stack _global_default_graph"),
         (tf.Graph, "_distribution_strategy_stack"),
-        (tf.function(lambda: 0), "_function_cache"),
+        (tf.function(lambda: 0), "_function_cache _function_type _default_values _is_pure _key_for_call_stats"),
+        (polymorphic_function._frequent_tracing_detector_manager, "_get_detector _lock"),
+        (context.context(), "_log_device_placement enable_run_metadata enable_graph_collection"),
+        (record.VariableWatcher, "__enter__ __exit__"),
         (trace, "enabled"),
         (eager_function_run, "RUN_FUNCTIONS_EAGERLY"),
         (cancellation, "context"),
@@ -230,6 +236,9 @@ def check_call_internals() -> None:
         is_profiling=trace.enabled if callable(trace.enabled) else lambda: trace.enabled,
         debugging=eager_function_run,
         cancellation=cancellation.context,
+        cancelling=cancellation,
+        is_saving=save_context.in_save_context,
+        retracing=polymorphic_function._frequent_tracing_detector_manager,
     )
 
 
@@ -294,10 +303,95 @@ def output_packer(traced: Any) -> Callable[[list[Any]], Any]:
     return cast(Callable[[list[Any]], Any], traced.function_type.pack_output)
 
 
-def explicit_input_count(traced: Any) -> int | None:
-    """Its flat inputs less those that it captures. None if those may be other tensors in a later call."""
-    graph = traced._cached_graph
-    return None if graph is None or graph.deferred_external_captures else len(traced.function_type.flat_inputs)
+def traced_function(concrete: Any) -> Any:
+    return concrete._inference_function
+
+
+def may_have_run(traced: Any) -> bool:
+    """Each call looks at its definition."""
+    return traced._cached_definition is not None
+
+
+def concrete_function(function: Any, traced: Any) -> Any:
+    """The function itself, or the one among its traces, whose flat calls go to `traced`. None if there is none."""
+    traces = function._function_cache.values() if isinstance(function, _calls.classes[0]) else [function]
+    return next((each for each in traces if traced_function(each) is traced), None)
+
+
+#: A concrete function's last inputs. One that is looked up at each call is a function there.
+captures: Callable[[Any], list[Any]] = operator.attrgetter("_captured_inputs")
+
+
+def omitted_defaults(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The default values that a `tf.function` looks at in this call."""
+    defaults = function.__dict__.get("_default_values") or {}
+    given = {*list(function._function_type.parameters)[: len(args)], *kwargs} if defaults else set()
+    keyword_only = (name for name in defaults if function._function_type.parameters[name].kind.name == "KEYWORD_ONLY")
+    given -= set(keyword_only) - set(kwargs)
+    return [value for name, value in defaults.items() if name not in given]
+
+
+def bind_inputs(function: Any, concrete: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The flat inputs that a call would give the trace. Unlike a call, it takes no lock and changes nothing."""
+    if function is concrete:
+        return flat_inputs(concrete, args, kwargs)
+    bound = function_type_utils.canonicalize_function_inputs(
+        tuple(args), dict(kwargs), function._function_type, function._default_values, function._is_pure
+    )
+    return list(concrete.function_type.unpack_inputs(concrete.function_type.bind(*bound.args, **bound.kwargs)))
+
+
+def call_counter(function: Any) -> Callable[[], None]:
+    """Counts a call that needed no new trace, for TensorFlow's warning about frequent tracing."""
+    if not isinstance(function, _calls.classes[0]):
+        return lambda: None
+    with _calls.retracing._lock:
+        return cast(
+            Callable[[], None], _calls.retracing._get_detector(function._key_for_call_stats).called_without_tracing
+        )
+
+
+def graph_of(traced: Any) -> Any:
+    return traced.graph
+
+
+def called_graphs(op: Any) -> list[Any]:
+    """Those of the functions that an op of a traced graph calls."""
+    if not op.type.endswith(("PartitionedCall", "If", "While", "Case")):
+        return []
+    functions = [each for attr in op.node_def.attr.values() for each in (attr.func, *attr.list.func) if each.name]
+    return [found.graph for each in functions if (found := op.graph._get_function(each.name))]
+
+
+def shape_tuple_of(symbolic: Any) -> tuple[int | None, ...] | None:
+    return cast("tuple[int | None, ...] | None", symbolic._shape_tuple())
+
+
+def variable_bytes(handle: Any) -> int:
+    """0 if that is unknown."""
+    declared = _declared_variable(handle)
+    return (declared.shape.num_elements() or 0) * declared.dtype.size if declared else 0
+
+
+def copy_of_variable(handle: Any) -> Any:
+    """The handle of a new variable with the same value, or None if this one is not a variable's."""
+    declared = _declared_variable(handle)
+    if declared is None or (value := variable_value(handle)) is None:
+        return None
+    with tf.device(handle.device):
+        copy = tf.raw_ops.VarHandleOp(dtype=declared.dtype, shape=declared.shape, shared_name=ANONYMOUS_NAME)
+        tf.raw_ops.AssignVariableOp(resource=copy, value=value)
+    return copy
+
+
+def _declared_variable(handle: Any) -> tf.TensorSpec | None:
+    data = resource_variable_ops.get_eager_safe_handle_data(handle) if handle.dtype == tf.resource else None
+    if data is None or len(data.shape_and_type) != 1:
+        return None
+    return tf.TensorSpec(tf.TensorShape(data.shape_and_type[0].shape), data.shape_and_type[0].dtype)
+
+
+unrecorded = record.stop_recording  # A block whose ops no tape sees.
 
 
 def variable_names(traced: Any, inputs: Sequence[Any]) -> dict[int, str]:
@@ -318,23 +412,88 @@ def is_eager() -> bool:
     return bool(context.context()._thread_local_data.is_eager)
 
 
-def is_unscoped_eager() -> bool:
-    """False in a graph, a device scope or a strategy; under op callbacks, the profiler or `run_functions_eagerly`."""
-    state, graphs = context.context()._thread_local_data, _calls.graphs
-    if not state.is_eager or state.device_name or state.op_callbacks or graphs.stack:
-        return False
-    if _calls.is_profiling() or _calls.debugging.RUN_FUNCTIONS_EAGERLY or _calls.cancellation() is not None:
-        return False
-    return not (graphs._global_default_graph and graphs._global_default_graph._distribution_strategy_stack)
+class _Watchers(threads.local):
+    count = 0
+
+
+_variable_watchers = _Watchers()
+_collections: set[str] = set()  # What TensorFlow is collecting of all functions that run.
+
+
+def track_observers() -> None:
+    """TensorFlow cannot be asked whether these are at work, so follow them as they start and end."""
+
+    def follow(owner: Any, name: str, note: Callable[[], object]) -> None:
+        method = getattr(owner, name)
+        setattr(owner, name, wraps(method)(lambda *args, **kwargs: (note(), method(*args, **kwargs))[1]))
+
+    def add_watchers(change: int) -> None:
+        _variable_watchers.count = max(_variable_watchers.count + change, 0)
+
+    follow(record.VariableWatcher, "__enter__", partial(add_watchers, 1))
+    follow(record.VariableWatcher, "__exit__", partial(add_watchers, -1))
+    for kind in ("run_metadata", "graph_collection"):
+        follow(context.Context, f"enable_{kind}", partial(_collections.add, "graphs"))
+        follow(context.Context, f"disable_{kind}", _collections.clear)  # Each ends both.
+
+
+def is_unobserved() -> bool:
+    """Whether this thread runs eager ops with nothing that would see, record, move or stop them."""
+    eager, graphs = context.context(), _calls.graphs
+    state, default_graph = eager._thread_local_data, graphs._global_default_graph
+    return bool(state.is_eager and no_tape()) and not (
+        graphs.stack  # An `init_scope` within a trace, which watches variables.
+        or _variable_watchers.count  # `tf.custom_gradient` and `tf.recompute_grad`.
+        or state.device_name
+        or (default_graph and default_graph._distribution_strategy_stack)
+        or state.op_callbacks  # `tf.debugging.enable_check_numerics` and the debugger's dumps.
+        or _collections  # `tf.summary.trace_on`.
+        or eager._log_device_placement
+        or _calls.is_profiling()
+        or _calls.debugging.RUN_FUNCTIONS_EAGERLY
+        or _calls.cancellation() is not None
+        or _calls.is_saving()
+    )
+
+
+def has_op_callbacks() -> bool:
+    return bool(context.context()._thread_local_data.op_callbacks)
 
 
 def may_be_cancelled() -> bool:
     return _calls.cancellation() is not None
 
 
-def call_config() -> bytes:
-    """The options with which this thread calls functions."""
-    return cast(bytes, context.context().function_call_options.config_proto_serialized)
+def call_scope() -> tuple[str, bytes, str | None]:
+    """The device and the options with which this thread calls functions. Each scope has its own instance of each."""
+    eager = context.context()
+    options = eager.function_call_options
+    return eager._thread_local_data.device_name, options.config_proto_serialized, options.executor_type
+
+
+@contextmanager
+def in_call_scope(scope: tuple[str, bytes, str | None]) -> Iterator[None]:
+    """Call functions as the thread does that has this scope."""
+    eager, (device, options, executor) = context.context(), scope
+    usual = eager.function_call_options
+    with context.eager_mode(), tf.device(device or None), context.execution_mode(context.SYNC):
+        eager.function_call_options = context.FunctionCallOptions(
+            executor, tf.compat.v1.ConfigProto.FromString(options)
+        )
+        try:
+            yield
+        finally:
+            eager.function_call_options = usual
+
+
+def prepare_call(call: Callable[[], Any], traced: Any) -> None:
+    """Have TensorFlow optimize and keep a function's graph, and run none of it: the call is cancelled beforehand."""
+    if "_XlaMustCompile" in definition(traced).attr and definition(traced).attr["_XlaMustCompile"].b:
+        return  # That is one op, which does not look at cancellation.
+    cancelled = _calls.cancelling.CancellationManager()
+    cancelled.start_cancel()
+    with _calls.cancelling.CancellationManagerContext(cancelled), suppress(tf.errors.OpError):
+        call()
 
 
 def call_without_plugins(traced: Any, inputs: Sequence[Any]) -> Any:

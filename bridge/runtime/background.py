@@ -97,14 +97,11 @@ def close() -> None:
 def contained() -> Iterator[None]:
     """Work on one of our threads, which exit cuts short. A failure is a warning: there is nobody to raise it to."""
     try:
-        with ending.stoppable():
+        with logs.faults_as_warnings(), ending.stoppable():
             yield
     except gate.Abandoned:
         if ending.is_working():  # An outer block must end too.
             raise
-    except Exception as error:
-        logs.debug.debug("unexpected failure", exc_info=True)
-        logs.warn_once(f"{error!r}; TensorFlow runs that part instead", key=type(error).__name__)
 
 
 @forks.in_child

@@ -4,19 +4,21 @@ import base64
 import math
 from typing import Any
 
-from .. import counters, logs, private, records, threads
+from .. import counters, ledger, logs, private, records, threads, verdicts
 from ..compile.compiler import Compilation, Compiler, inputs_read
 from ..native.core import library
 from ..native.core.layouts import NEVER
 from ..native.host.tensors import inputs_of
 from ..translators import Subgraph
 from ..translators.graphdef.nodes import GraphDef
-from . import background, configurations, copies, memory, precision, referee, warm_ups
+from . import background, cluster_states, configurations, copies, memory, precision, referee, warm_ups
 from .routes import Route
 from .signatures import Signatures
 from .weights import Request, Weights
 
 _FIRST_LOOK = 3  # Calls before we start to watch whether moving weights rest.
+_SEEDED_REST = 100  # The fewest calls through which they must rest, where no clock may decide.
+_NODE_SECONDS, _TRIALS, _GAIN = 5e-4, 9, 0.5  # Roughly, a compilation's cost for each node, its trials, and its gain.
 _WHILE_COMPILING = 64  # Calls until a review that a compilation has put off.
 
 
@@ -35,18 +37,22 @@ class ClusterController:
             spec["name"], settings.backend
         )
         record.native_ids.add(self.id)
+        self._state = cluster_states.of(record)
         self.routes: dict[int, Route] = {}  # Replaced whole, so that other threads can read it.
 
         graph = base64.b64decode(spec["folded"]) if "folded" in spec else library.contents(call.graph)
         subgraph = Subgraph(GraphDef.FromString(graph))
         self._input_names, self._output_names = [each[0] for each in spec["inputs"]], spec["outputs"]
         self._signatures = Signatures(call.input_count, inputs_read(subgraph))
+        if self._state.sizes_vary:
+            self._signatures.expect_changes([edge.shape for edge in record.inputs])
+        self._ops = [node.op for node in subgraph.graph.node]
         self._weights = Weights([each[1] for each in spec["inputs"]], [each[2] for each in spec["inputs"]])
         self._precision = precision.PrecisionPolicy(subgraph, settings, record)
         self._compiler = Compiler(subgraph, settings, self._precision.calibration, record)
         self._referee = referee.Referee(subgraph, self._output_names, settings, self._precision, record)
         self._generation = 0
-        self._planned = 0  # Compilations that replaced another on purpose.
+        self._planned = 0  # Compilations that replaced another on purpose, or that a warm-up asked for.
         self._compiling = False
 
     def on_miss(self, call: Any) -> bool:
@@ -55,9 +61,10 @@ class ClusterController:
             return True
         if self._compiling:
             return False
-        if self._must_wait(call) or self._signatures.recurs(inputs_of(call)) or _changed(call):
+        self._planned += self._weights.is_new_warm_up(self._warm_up(call))
+        if self._acts_at_once(call) or _changed(call) or (self._signatures.recurs(inputs_of(call)) and self._is_hot()):
             return self._compile(call)
-        if not self.routes:
+        if not self.routes and self.record.reason != records.NOT_HOT:
             self.record.reason = records.SEEN_ONCE
         return False
 
@@ -66,6 +73,10 @@ class ClusterController:
         if (route := self._route(call)) is None:
             return False
         due, deterministic = route.take_due(), private.determinism_enabled()
+        if "rematch" in due and route.is_emptied and not (self._compiling or deterministic):
+            route.remove()
+            self._planned += 1
+            return self._compile(call)
         route.on_trial |= "rematch" in due and bool(route.engines) and not deterministic
         again = "weights" in due and self._weights_rest(route, call) and not deterministic and self._compile(call)
         if precision.TASK in due:
@@ -82,7 +93,10 @@ class ClusterController:
             return False
         self._referee.judge(route, call)
         route.publish()
-        return route.on_trial and (self.record.standalone or bool(self._warm_up(call)))
+        self.record.bytes_held = sum(each.bytes_held for each in self.routes.values())
+        if warm_up := self._warm_up(call):  # A rehearsal shares the cores with the program, so its times say little.
+            return route.on_trial and not warm_ups.is_rehearsal(warm_up)
+        return route.on_trial and (self._state.standalone or ledger.is_seeded())
 
     def on_failure(self, call: Any) -> bool:
         """The backend failed on a call that TensorFlow then answered."""
@@ -99,6 +113,11 @@ class ClusterController:
         return False
 
     def around_warm_up(self, ended: int = 0) -> None:
+        if not (ended or self._compiling):
+            library.core().tfbridge_skip_misses(self.id, 0)
+            for route in (each for each in self.routes.values() if each.has_moving_weights):
+                route.schedule("weights", 0)
+                route.publish()
         if postponed := ended and self._precision.take_postponed(ended):
             self._add_route(postponed[1], replaces=postponed[0])
         self._precision.review_soon(self.routes.values())
@@ -108,6 +127,15 @@ class ClusterController:
         self.routes = {number: route for number, route in self.routes.items() if route.last_used()}
         self.record.bytes_held = sum(route.bytes_held for route in self.routes.values())
 
+    def drop_large_routes(self) -> float:
+        """Returns the seconds that it took to compile them."""
+        large = [route for route in self.routes.values() if route.is_large]
+        for route in large:
+            route.remove()
+        self._planned += len(large)
+        self.forget_lost_routes()
+        return sum(route.compile_seconds for route in large)
+
     def _route(self, call: Any) -> Route | None:
         if route := self.routes.get(call.route):
             route.calls, route.unusual_calls = call.route_calls, call.unusual_calls
@@ -116,25 +144,40 @@ class ClusterController:
     def _warm_up(self, call: Any) -> int:
         return warm_ups.number_for(call.caller, self.record)
 
-    def _must_wait(self, call: Any) -> bool:
-        """Whether the call waits for its compilation."""
+    def _is_hot(self) -> bool:
+        """A wrapped function has been found hot as a whole, and a seeded program's graph by its estimate."""
+        if self._state.in_wrapped_call or not self.settings.is_tiered or ledger.is_seeded():
+            return True
+        calls, seconds = self._calls_and_seconds()
+        if not (
+            hot := ledger.affords(_NODE_SECONDS * len(self._ops) + _TRIALS * seconds / max(calls, 1), seconds, _GAIN)
+        ):
+            library.core().tfbridge_skip_misses(self.id, calls // 4)
+            self.record.reason = self.record.reason if self.routes else records.NOT_HOT
+        return hot
+
+    def _acts_at_once(self, call: Any) -> bool:
+        """Whether the call is compiled for even if it is the only one of its kind, and waits for that."""
         return self.settings.policy != "auto" or bool(self._warm_up(call)) or private.determinism_enabled()
 
     def _weights_rest(self, route: Route, call: Any) -> bool:
-        resting = not self._compiling and self._weights.found_resting(inputs_of(call))
+        is_told = route.has_moving_weights and self._weights.is_new_warm_up(self._warm_up(call))
+        resting = not self._compiling and (is_told or self._weights.found_resting(inputs_of(call)))
+        self._planned += resting and is_told
         if self._weights.any_moving:
             calls, seconds = self._calls_and_seconds()
             rest = self._weights.rest_needed(route.compile_seconds)
-            route.schedule("weights", math.ceil(rest / max(seconds / max(calls, 1), 1e-6)))
+            rest_calls = math.ceil(rest / max(seconds / max(calls, 1), 1e-6))
+            route.schedule("weights", max(2 * route.calls, _SEEDED_REST) if ledger.is_seeded() else rest_calls)
         return resting
 
     def _describe(self, call: Any) -> Request:
         changed, warm_up = _changed(call), self._warm_up(call)
         if changed:
             self._precision.calibration.start_over()
-        if call.route or self.record.maybe_new_weights or (changed and self._refreezes()):
+        if call.route or self._state.maybe_new_weights or (changed and self._refreezes()):
             changed = set()
-        self.record.maybe_new_weights = False
+        self._state.maybe_new_weights = False
         tensors = inputs_of(call)
         frozen = self._weights.choose(tensors, changed, warm_up)
         variables = self._weights.freeze(tensors, frozen)
@@ -148,11 +191,12 @@ class ClusterController:
 
     def _compile(self, call: Any) -> bool:
         """Returns whether the route is there already."""
-        request, waits = self._describe(call), self._must_wait(call)
-        if self.settings.policy == "auto" and not private.determinism_enabled():  # Other calls do not wait for it.
+        request, waits = self._describe(call), self._acts_at_once(call) or ledger.is_seeded()
+        repeatable = private.determinism_enabled() or ledger.is_seeded()
+        if self.settings.policy == "auto" and not repeatable:  # Other calls do not wait for it.
             self._compiling, self.record.reason = True, records.COMPILING
             library.core().tfbridge_skip_misses(self.id, NEVER)
-        if waits or not background.submit(lambda: self._add_route(request)):
+        if waits or not background.submit(ledger.spending()(lambda: self._add_route(request))):
             self._add_route(request)
             return True
         return False
@@ -164,10 +208,14 @@ class ClusterController:
         with self.lock:
             self._remove_outdated_routes()
             route = Route(self.id, compilation)
+            if ledger.is_seeded() and self.settings.policy == "auto":
+                sizes = [(each.frozen, round(math.log(1 + math.prod(each.shape), 4))) for each in request.arguments]
+                route.verdict_key = verdicts.key_of(self.settings, self._ops, sizes, route.precisions)
             self._precision.adopt(route, compilation.calibrated)
             same_race = replaces and not replaces.is_exact(replaces.chosen) and replaces.precisions == route.precisions
             self._referee.start(route, replaces if same_race else None)
-            if route.engines and self._weights.any_moving:
+            route.has_moving_weights = bool(route.engines) and self._weights.any_moving
+            if route.has_moving_weights:
                 route.schedule("weights", _FIRST_LOOK)
             route.install(compilation, request.variables, self._weights.kinds, self.settings)
             self.routes = {**self.routes, route.id: route}
@@ -192,7 +240,7 @@ class ClusterController:
         compiled, milliseconds = bool(compilation.engines) and not compilation.cached, compilation.seconds * 1e3
         record.compilations += compiled
         record.compile_ms += milliseconds
-        if not record.standalone:
+        if not self._state.standalone:
             counters.add(compilations=compiled, compile_ms=milliseconds)
         return compilation
 

@@ -2,12 +2,14 @@
 
 import ctypes
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from .. import forks
 from ..native.core import layouts, library
 from ..native.core.layouts import COUNTERS, NEVER, TENSORFLOW, Event
 from ..native.engines import ort
+from ..records import ClusterRecord
 from ..settings import EXACT
 from . import background, warm_ups
 from .controller import ClusterController, Fault
@@ -58,9 +60,20 @@ def tidy() -> None:
             controller.lock.release()
 
 
+def drop_large_routes(clusters: Sequence[ClusterRecord]) -> float:
+    """For a function that is faster untouched. Returns the seconds that it took to compile them."""
+    seconds = 0.0
+    for number in [number for cluster in clusters for number in cluster.native_ids.copy()]:
+        if controller := _controllers.get(number):
+            with controller.lock:
+                seconds += controller.drop_large_routes()
+    ort.forget_released()
+    return seconds
+
+
 def _around_warm_up(ended: int = 0) -> None:
     for controller in list(_controllers.values()):
-        if controller.settings.precision != EXACT:
+        if not ended or controller.settings.precision != EXACT:
             with controller.lock:
                 controller.around_warm_up(ended)
 

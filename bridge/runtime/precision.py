@@ -13,6 +13,7 @@ from ..records import ClusterRecord
 from ..settings import EXACT, Settings
 from ..translators import Argument, Subgraph
 from ..translators.precision.selection import computes_gradients, has_convolutions
+from . import cluster_states
 from .routes import Route
 from .weights import Request
 
@@ -42,6 +43,7 @@ class PrecisionPolicy:
 
     def __init__(self, subgraph: Subgraph, settings: Settings, record: ClusterRecord) -> None:
         self._settings, self._record = settings, record
+        self._standalone = cluster_states.of(record).standalone
         self._active = settings.precision != EXACT
         self.calibration = Calibration(subgraph, settings)
         self._takes_samples = (
@@ -68,10 +70,10 @@ class PrecisionPolicy:
         self._warm_up = warm_up or self._warm_up
         if not self._takes_samples or (self.calibration.ready and not warm_up):
             return
-        enough = bool(warm_up) or self._record.standalone or self._samples >= CALIBRATION_CALLS
+        enough = bool(warm_up) or self._standalone or self._samples >= CALIBRATION_CALLS
         useful = self.calibration.add(arguments, [each.numpy() for each in tensors], enough)
         self._samples += useful and is_review  # A miss is followed by a review of the same call, which counts it.
-        if self._record.standalone and not useful:
+        if self._standalone and not useful:
             logs.warn_once("this runs exact: int8 convolutions need real inputs to calibrate on, and got constant ones")
 
     def refreezes(self, call_seconds: float, rest_needed: float) -> bool:

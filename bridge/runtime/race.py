@@ -1,46 +1,90 @@
-"""Picks the fastest engine for one compilation, from trials in which all of them run the same call."""
+"""Picks the fastest of some contestants, and says when they should race again.
+
+A cluster's contestants are its engines, and a function's is its bridged path. TensorFlow is always one more.
+"""
 
 import math
+import statistics
 from collections.abc import Mapping
 
 from ..native.core.layouts import TENSORFLOW
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 4, 9
-_CLEAR_LEAD = 1.3  # With this lead, the fewest rounds decide.
-_LONG_ROUND = 1.0  # Seconds. Calls this long vary little, and two rounds decide.
-_COSTLY_ROUND, _ROUT = 0.1, 10  # One round of this many seconds decides if every backend is this much slower.
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 8
+_MARGIN = 1.02  # TensorFlow wins a tie, which is not worth the others' memory and risk.
+_CLEAR_LEAD = 1.2  # With this lead, the fewest rounds decide.
+_LONG_ROUND = 1.0  # Seconds. Calls this long vary little, so one round decides, or two without a clear lead.
+_COSTLY_ROUND, _WIDE_LEAD = 0.05, 1.6  # One round of this many seconds decides if it shows this lead.
+_ROUT = 10  # With this lead for TensorFlow, even a costly round on cold caches decides.
 _ROUND_OVERHEAD = 5e-4  # Seconds: entering Python, and comparing results.
-_TRIAL_SHARE = 0.005  # Later races take at most this share of the time.
+
+_REMATCH_SHARE = 0.005  # Later races take at most this share of the time,
+_COST_CHANGE, _NOISE_SECONDS = 4, 2e-4  # unless calls come to cost this many times more or less, beyond this noise.
+_UNUSUAL_CALLS = 6  # So many such calls bring a rematch. The number doubles each time.
 
 
 class Race:
-    def __init__(self) -> None:
+    def __init__(self, cold_rounds: int) -> None:
+        """The first `cold_rounds` of each race only fill caches."""
+        self._cold_rounds = cold_rounds
         self._rounds: list[Mapping[int, float]] = []
-        self._races = 0
-        self.seconds: dict[int, float] = {}  # A call's time in each engine, at the last decision.
+        self.races = 0
+        self.seconds: dict[int, float] = {}  # A call's time for each contestant, at the last decision.
         self.calls_to_rematch = 0
+        self.usual_range = (0.0, math.inf)  # Of the seconds of a call.
+        self.unusual_calls_allowed = _UNUSUAL_CALLS  # Over all races so far.
 
-    def record(self, seconds: Mapping[int, float]) -> int | None:
-        """Add a round: each remaining engine's time, and TensorFlow's. Returns the winner once there is one."""
+    def record(self, seconds: Mapping[int, float], cost: float | None = None) -> int | None:
+        """Add a round: each remaining contestant's time. Returns the winner once there is one.
+
+        `cost` is what the round took in all, if it had more than one call of each.
+        """
         self._rounds.append(seconds)
         scores = self._scores()
-        best, *others = sorted(scores, key=scores.__getitem__)
-        cost = sum(time for time in seconds.values() if time < math.inf) + _ROUND_OVERHEAD
-        clear = not others or scores[others[0]] > _CLEAR_LEAD * scores[best]
-        needed = _MOST_ROUNDS if not clear else _FEWEST_ROUNDS
-        beaten = best == TENSORFLOW and cost > _COSTLY_ROUND and all(_ROUT < scores[each] < math.inf for each in others)
-        if not beaten and len(self._rounds) < (needed if cost < _LONG_ROUND else 2 + (not clear)):
+        ranks = {**scores, TENSORFLOW: 1 / _MARGIN}
+        best, *others = sorted(ranks, key=ranks.__getitem__)
+        lead = ranks[others[0]] / ranks[best] if others else math.inf
+        cost = (cost or sum(time for time in seconds.values() if time < math.inf)) + _ROUND_OVERHEAD
+        if len(self._rounds) - self._cold_rounds < _rounds_needed(best, lead, cost):
             return None
-        self.seconds = {engine: seconds[TENSORFLOW] * score for engine, score in scores.items()}
-        self.calls_to_rematch = math.ceil(len(self._rounds) * cost / self.seconds[best] / _TRIAL_SHARE) << self._races
-        self._rounds, self._races = [], min(self._races + 1, 6)
+        self.decide(
+            {each: seconds[TENSORFLOW] * score for each, score in scores.items()}, best, len(self._rounds) * cost
+        )
         return best
 
-    def _scores(self) -> dict[int, float]:
-        """Each engine's time over TensorFlow's: the median by round, since rounds may differ in shape and in noise.
+    def decide(self, seconds: Mapping[int, float], winner: int, cost: float) -> None:
+        """End the race with these times. Another one would take `cost` seconds."""
+        usual = max(seconds[winner], 1e-7)
+        self.seconds, self.calls_to_rematch = dict(seconds), 0
+        self.usual_range = (usual - _NOISE_SECONDS) / _COST_CHANGE, usual * _COST_CHANGE + _NOISE_SECONDS
+        self._rounds, self.races = [], self.races + 1
+        self.add_rematch_cost(cost, winner)
 
-        The first round is left out when there are others, because it fills caches.
-        """
-        rounds = self._rounds[1:] or self._rounds
-        ratios = {engine: sorted(each[engine] / each[TENSORFLOW] for each in rounds) for engine in self._rounds[-1]}
-        return {engine: values[len(values) // 2] for engine, values in ratios.items()}
+    def add_rematch_cost(self, seconds: float, winner: int) -> None:
+        calls = math.ceil(seconds / max(self.seconds[winner], 1e-7) / _REMATCH_SHARE)
+        self.calls_to_rematch += calls << min(self.races - 1, 6)
+
+    def has_wide_lead(self, contestant: int) -> bool:
+        """Over TensorFlow, at the last decision."""
+        return self.seconds[contestant] * _WIDE_LEAD < self.seconds[TENSORFLOW]
+
+    def has_cost_changed(self, unusual_calls: int) -> bool:
+        """Given how many calls have ever been outside the usual range. It says yes once for each change."""
+        if changed := unusual_calls >= self.unusual_calls_allowed:
+            self.unusual_calls_allowed = 2 * unusual_calls + _UNUSUAL_CALLS
+        return changed
+
+    def _scores(self) -> dict[int, float]:
+        """Each one's time over TensorFlow's: the median by round, since rounds may differ in shape and in noise."""
+        rounds = self._rounds[self._cold_rounds :] or self._rounds
+        return {
+            contestant: statistics.median_high(each[contestant] / each[TENSORFLOW] for each in rounds)
+            for contestant in self._rounds[-1]
+        }
+
+
+def _rounds_needed(best: int, lead: float, cost: float) -> int:
+    if cost > _COSTLY_ROUND and _WIDE_LEAD < lead < math.inf:
+        return 0 if best == TENSORFLOW and lead > _ROUT else 1
+    if cost > _LONG_ROUND:
+        return 1 if lead > _CLEAR_LEAD else 2
+    return _FEWEST_ROUNDS if lead > _CLEAR_LEAD else _MOST_ROUNDS

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import events, logs, private
+from .. import events, ledger, logs, private, verdicts
 from ..native.core.layouts import TENSORFLOW, Outcome
 from ..native.host.tensors import HeldTensor, inputs_of
 from ..records import GUARDED, ON_TRIAL, ClusterRecord
 from ..settings import EXACT, Settings
 from ..translators import Subgraph
-from . import agreement
+from ..verdicts import Verdict
+from . import agreement, cluster_states
 from .precision import PrecisionPolicy
 from .routes import Route
 
@@ -32,12 +33,14 @@ class Referee:
     ) -> None:
         self._subgraph, self._output_names = subgraph, output_names
         self._settings, self._precision, self._record = settings, precision, record
+        self._state = cluster_states.of(record)
+        self._won_clearly = False  # In the latest race of any of its routes.
 
     def start(self, route: Route, predecessor: Route | None) -> None:
         """Decide what answers a new route's first calls. It differs from a `predecessor` in int8 ranges alone."""
         if predecessor:  # New ranges do not change the speed, so keep the last race's winner.
             route.engines, route.race = dict(predecessor.engines), predecessor.race
-            route.schedule("rematch", route.race.calls_to_rematch)
+            _schedule_rematch(route)
             self._choose(route, predecessor.chosen)
         elif route.engines and (self._settings.policy == "auto" or len(route.engines) > 1):
             self._choose(route, TENSORFLOW)
@@ -63,7 +66,12 @@ class Referee:
         route.checks += any(seconds[engine] < math.inf for engine in route.engines)
         if not route.engines or private.determinism_enabled():
             self._choose(route, min(route.engines, default=TENSORFLOW))
+        elif (winner := self._known_winner(route, seconds)) is not None:
+            self._finish(route, winner)
         elif (winner := route.race.record(seconds)) is not None:
+            self._won_clearly = route.race.has_wide_lead(winner)
+            if route.verdict_key:
+                verdicts.remember(self._settings, route.verdict_key, Verdict.of(winner, route.race.seconds))
             self._finish(route, winner)
         if not route.on_trial:
             events.settled.announce(self._record)
@@ -82,10 +90,27 @@ class Referee:
             self._choose(route, min(exact if on_trial else route.engines, default=TENSORFLOW))
             route.on_trial = on_trial
 
+    def _known_winner(self, route: Route, seconds: dict[int, float]) -> int | None:
+        """Once the results have been checked, an earlier race may stand for this one.
+
+        A seeded program takes the last run's verdict. Otherwise, a lone engine that won clearly for other sizes or
+        weights need only be ahead in this round.
+        """
+        verdict = verdicts.recall(self._settings, route.verdict_key) if route.verdict_key else None
+        if verdict is None or verdict.winner not in seconds:
+            lone = len(route.precisions) == 1 and not (route.verdict_key or route.race.races)
+            if not (lone and self._won_clearly and seconds[0] < seconds[TENSORFLOW]):
+                return None
+            route.race.decide(seconds, 0, 4 * sum(seconds.values()))
+            return 0
+        times = dict.fromkeys(seconds, verdict.best_seconds) | {TENSORFLOW: verdict.tensorflow_seconds}
+        route.race.decide(times, verdict.winner, sum(times.values()) if verdict.best_seconds < math.inf else 0.0)
+        return verdict.winner
+
     def _problem(self, call: Any, route: Route, engine: int, attempt: Any, tensorflow: Any) -> str | None:
         if attempt.outcome == Outcome.FAILED:
             return failure(attempt)
-        if attempt.outcome == Outcome.DECLINED or self._record.standalone:
+        if attempt.outcome == Outcome.DECLINED or self._state.standalone:
             return None
         if not route.is_exact(engine):
             return self._precision.problem(route, _outputs(call, attempt), _outputs(call, tensorflow))
@@ -107,10 +132,12 @@ class Referee:
         kept = [index for index in ranked if seconds[index] <= _HOPELESS * seconds[best]] + exact[:1]
         route.engines = {index: name for index, name in route.engines.items() if index in kept}
         route.checks = 0
-        route.schedule("rematch", route.race.calls_to_rematch)
         self._choose(route, winner if self._settings.policy == "auto" else best)
-        record.race_ms, record.lost = (seconds[best] * 1e3, seconds[TENSORFLOW] * 1e3), route.chosen == TENSORFLOW
-        if record.lost:
+        record.race_ms, self._state.lost = (seconds[best] * 1e3, seconds[TENSORFLOW] * 1e3), route.chosen == TENSORFLOW
+        if self._state.lost and route.is_large:
+            route.give_memory_back()
+        _schedule_rematch(route)
+        if self._state.lost:
             slower = f"TensorFlow is faster: {_against(seconds, TENSORFLOW, best)}"
             record.reason = GUARDED if seconds[best] == math.inf else slower
         logs.debug.debug("%s: runs in %s; seconds a call: %s", record.name, record.engine, seconds)
@@ -121,6 +148,11 @@ class Referee:
         self._record.precision = EXACT if route.is_exact(engine) else route.precisions[engine]
         if engine != TENSORFLOW:
             self._record.reason = route.note if route.is_exact(engine) else None
+
+
+def _schedule_rematch(route: Route) -> None:
+    if not ledger.is_seeded():
+        route.schedule("rematch", route.race.calls_to_rematch)
 
 
 def failure(attempt: Any) -> str:

@@ -16,10 +16,10 @@ from .weights import FrozenVariable
 #: The most that devices keep of variables and results between calls, to save uploading them again.
 MIRROR_BYTES = 1 << 30
 
-#: This many calls that cost far more or less than those of the last race bring a rematch. It doubles each time.
-_UNUSUAL_CALLS = 6
-
 _TRIAL_BYTES = 256 << 20  # Unless `max_memory_mb` is set.
+
+#: A compilation that has lost keeps no more than this many bytes of weights.
+_LOSERS_BYTES = 1 << 20
 
 _ids = itertools.count(1)
 
@@ -42,16 +42,22 @@ class Route:
         self.note = compilation.note  # Why it runs exact, if a lower precision was asked for.
 
         self.chosen, self.on_trial = TENSORFLOW, False
-        self.race = Race()
+        self.race = Race(cold_rounds=1)
+        self.verdict_key = ""  # Under which its first race is remembered, in a seeded program.
+        self.is_emptied = self.has_moving_weights = False
         self.checks = 0  # Trials whose results were compared.
         self.calls = 0  # As of the last call that Python saw.
         self.due: dict[str, int] = {}  # For each task, the call after which it is due.
-        self.unusual_calls, self._unusual_calls_allowed = 0, _UNUSUAL_CALLS
+        self.unusual_calls = 0
 
     @property
     def bytes_held(self) -> int:
         """Of weights, whether or not other routes share them."""
         return sum(self._sizes[index][0] for index in self.engines)
+
+    @property
+    def is_large(self) -> bool:
+        return self.bytes_held > _LOSERS_BYTES
 
     def memory(self) -> dict[object, int]:
         """The bytes of each thing that it keeps alive. What routes share has the same key in each."""
@@ -84,6 +90,11 @@ class Route:
         )
         library.core().tfbridge_add_route(self._cluster, spec, self._state(), settings.max_compilations)
 
+    def give_memory_back(self) -> None:
+        """TensorFlow has won. The route stays, to send it these calls, and a rematch has to compile another."""
+        self.engines, self._sizes, self.is_emptied = {}, [], True
+        self.race.add_rematch_cost(self.compile_seconds, TENSORFLOW)
+
     def publish(self) -> None:
         """Tell the native cluster what has been decided."""
         library.core().tfbridge_update_route(self._cluster, self.id, self._state())
@@ -102,8 +113,7 @@ class Route:
     def take_due(self) -> set[str]:
         """At a review: the tasks that have come due."""
         tasks = {task for task, call in self.due.items() if call < self.calls}
-        if self.unusual_calls >= self._unusual_calls_allowed:
-            self._unusual_calls_allowed = 2 * self.unusual_calls + _UNUSUAL_CALLS
+        if self.race.has_cost_changed(self.unusual_calls):
             tasks.add("rematch")
         self.due = {task: call for task, call in self.due.items() if task not in tasks}
         return tasks
@@ -111,9 +121,11 @@ class Route:
     def _state(self) -> Any:
         dropped = sum(1 << index for index in range(len(self.precisions)) if index not in self.engines)
         racing = "rematch" in self.due and not self.on_trial
-        usual = int(min(self.race.seconds.get(self.chosen, 0), 1e6) * 1e9) if racing else 0
+        usual = [int(min(max(seconds, 0), 1e6) * 1e9) if racing else 0 for seconds in self.race.usual_range]
         review_at = min(self.due.values(), default=NEVER)
-        return layouts.RouteState(self.chosen, self.on_trial, review_at, dropped, usual, self._unusual_calls_allowed)
+        return layouts.RouteState(
+            self.chosen, self.on_trial, review_at, dropped, *usual, self.race.unusual_calls_allowed
+        )
 
 
 def _hand_over(engine: Engine, kinds: Sequence[InputKind]) -> Any:

@@ -35,6 +35,11 @@ class Signatures:
         self._seen: dict[str, None] = {}
         self._new_calls: list[list[Argument]] = []  # Since the last one that was worth compiling for.
 
+    def expect_changes(self, shapes: Sequence[Sequence[int | None] | None]) -> None:
+        """Take the sizes that the graph leaves open to have changed already."""
+        for axes, shape in zip(self._axes, shapes):
+            axes.after(shape or ())
+
     def recurs(self, tensors: Sequence[HeldTensor]) -> bool:
         """Whether a call that no compilation fits is like an earlier one, or the last of many that all differ."""
         call = [self._fixed(index, tensor) for index, tensor in enumerate(tensors)]

@@ -16,7 +16,7 @@ from ..passes.clusters.encapsulate import kernel_node
 from ..records import GUARDED, ON_TRIAL
 from ..settings import EXACT, Settings
 from ..translators import Subgraph, Unsupported
-from . import configurations
+from . import cluster_states, configurations
 
 _numbers = itertools.count()
 
@@ -31,7 +31,8 @@ class UnattachedCluster:
         self.subgraph, self.fixed = subgraph, fixed
         number = configurations.number(replace(settings, policy="always"))
         plan, name = plan_for(subgraph, number, {*fixed, *weights}, weights)
-        self.record = records.clusters[name] = records.ClusterRecord(name, settings.backend, standalone=True)
+        self.record = records.clusters[name] = records.ClusterRecord(name, settings.backend)
+        cluster_states.of(self.record).standalone = True
         self._either, self._backend, self._compile = map(
             plan.caller, (Mode.EITHER, Mode.BACKEND_ONLY, Mode.COMPILE_ONLY)
         )

@@ -11,13 +11,14 @@ from typing import Any
 from .. import threads
 from ..events import Event
 from ..records import ClusterRecord
-from . import background, ending
+from . import background, cluster_states, ending
 
 
 @dataclass
 class WarmUp:
     number: int = field(default_factory=itertools.count(1).__next__)
     clusters: set[str] = field(default_factory=set)  # Those of the functions that it has called.
+    is_rehearsal: bool = False  # The background thread's, not the program's.
 
 
 #: Those in progress, by thread.
@@ -49,6 +50,16 @@ def warming_up() -> Iterator[None]:
 
 
 @contextmanager
+def rehearsing() -> Iterator[WarmUp]:
+    """As a warm-up, but each compilation gets only its first trial, which checks its results."""
+    rehearsal = running[threads.get_ident()] = WarmUp(is_rehearsal=True)
+    try:
+        yield rehearsal
+    finally:
+        del running[threads.get_ident()]
+
+
+@contextmanager
 def paused() -> Iterator[None]:
     """This thread's calls in the block are ordinary ones, which give no samples for calibration."""
     warm_up = running.pop(threads.get_ident(), None)
@@ -63,6 +74,15 @@ def on_this_thread() -> WarmUp | None:
     return running.get(threads.get_ident()) if running else None
 
 
+def any_running() -> bool:
+    """Of the program's own."""
+    return not all(each.is_rehearsal for each in list(running.values()))
+
+
+def is_rehearsal(number: int) -> bool:
+    return any(each.number == number and each.is_rehearsal for each in list(running.values()))
+
+
 def number_for(thread: int, cluster: ClusterRecord) -> int:
     """Of the warm-up that a call of the cluster on this thread belongs to, or 0.
 
@@ -74,7 +94,6 @@ def number_for(thread: int, cluster: ClusterRecord) -> int:
         return warm_ups[thread].number
     if not warm_ups or thread in sys._current_frames():
         return 0
-    numbers = (
-        each.number for each in warm_ups.values() if cluster.name in each.clusters or not cluster.in_wrapped_call
-    )
-    return max(numbers, default=0)
+    wrapped = cluster_states.of(cluster).in_wrapped_call
+    takers = (each for each in warm_ups.values() if cluster.name in each.clusters or not (wrapped or each.is_rehearsal))
+    return max((each.number for each in takers), default=0)

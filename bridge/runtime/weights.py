@@ -54,9 +54,12 @@ class Weights:
     def any_moving(self) -> bool:
         return bool(self._moving)
 
+    def is_new_warm_up(self, warm_up: int) -> bool:
+        return warm_up not in (0, self._warm_up)
+
     def choose(self, tensors: Sequence[HeldTensor], changed: set[int], warm_up: int) -> set[int]:
         """The inputs to freeze. `changed` were frozen and have moved; a new `warm_up` says that they now rest."""
-        if warm_up and warm_up != self._warm_up:
+        if self.is_new_warm_up(warm_up):
             self._warm_up, self._moving = warm_up, set()
         elif not changed <= self._moving:
             # Variables that change one after another must not cost a compilation each.

@@ -13,7 +13,6 @@ from .digraph import Digraph
 MARK = "_tfbridge_mark"  # On nodes that may join a cluster. True if the node can be computed at compile time.
 CLUSTER = "_tfbridge_cluster"
 
-XLA = "_XlaMustCompile"  # TensorFlow's mark on a function, and on each call of it.
 XLA_REASON = "is compiled by XLA; set jit_compile=False"
 
 SHARE_BUFFER = "DisableCopyOnRead"  # Lets the reads of a variable share its buffer again. See read_tables.py.
@@ -30,10 +29,6 @@ _NOT_COMPUTING = ASSIGNMENTS | {
 
 def computes(node: NodeDef) -> bool:
     return node.op not in _NOT_COMPUTING
-
-
-def compiled_by_xla(node: NodeDef) -> bool:
-    return XLA in node.attr and node.attr[XLA].b
 
 
 def ops_within(node: NodeDef) -> set[str]:

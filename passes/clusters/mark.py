@@ -7,6 +7,7 @@ import tensorflow as tf
 import xxhash
 
 from ... import effects
+from ...effects import compiled_by_xla
 from ...translators import TRANSLATORS, Invalid, Unsupported
 from ...translators.basics.dtypes import from_tensorflow
 from ...translators.graphdef import nodes
@@ -20,7 +21,6 @@ from ..analysis.graph import (
     MARK,
     XLA_REASON,
     Index,
-    compiled_by_xla,
     computes,
     ops_within,
     plain_op,

@@ -12,6 +12,7 @@ from functools import cached_property
 import tensorflow as tf
 
 from ... import effects
+from ...effects import compiled_by_xla
 from ...translators import Subgraph, Unsupported, tuning
 from ...translators.control.counters import Counters
 from ...translators.control.list_ops import is_list_op
@@ -19,7 +20,7 @@ from ...translators.graphdef import composite, nodes
 from ...translators.graphdef.nodes import LOOP, GraphDef, NodeDef, Port
 from ...translators.graphdef.subgraph import input_name
 from ..analysis.context import Context, Loop
-from ..analysis.graph import Index, bare, compiled_by_xla, computes, ops_within
+from ..analysis.graph import Index, bare, computes, ops_within
 from ..analysis.regions import Regions
 from ..analysis.variables import Variables
 from ..clusters.mark import Judge

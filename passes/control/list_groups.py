@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ...effects import compiled_by_xla
 from ...translators import Builder, Invalid, Unsupported
 from ...translators.basics.disjoint_sets import DisjointSets
 from ...translators.basics.dtypes import PARTS, from_tensorflow
@@ -11,7 +12,7 @@ from ...translators.graphdef import composite, nodes
 from ...translators.graphdef.nodes import Port
 from ...translators.lookup.dispatch import widen
 from ..analysis.context import Context
-from ..analysis.graph import CLUSTER, Index, compiled_by_xla
+from ..analysis.graph import CLUSTER, Index
 
 
 def find(index: Index, context: Context) -> list[list[str]]:

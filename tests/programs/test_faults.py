@@ -14,10 +14,9 @@ import tensorflow as tf
 import tfbridge
 from support.bridge import assert_close, bridged, function, run_script
 from support.cases import floats
-from tfbridge import backends, logs, passes
+from tfbridge import backends, logs, passes, versions
 from tfbridge.compile import conditions
 from tfbridge.frontend.graphs import plugin
-from tfbridge.native.engines import ort
 from tfbridge.runtime import agreement
 from tfbridge.translators import TRANSLATORS, rewrites
 from tfbridge.translators.basics.dtypes import INT64
@@ -116,9 +115,10 @@ def test_old_versions_are_refused(monkeypatch):
     monkeypatch.setattr(tf, "__version__", "2.15.1")
     with pytest.raises(RuntimeError, match=r"TensorFlow 2\.16 or later.*2\.15\.1"):
         plugin.install.__wrapped__()
-    monkeypatch.setattr(ort, "API_VERSION", 99)
+    monkeypatch.undo()
+    monkeypatch.setattr(versions, "ORT_API_VERSION", 99)
     with pytest.raises(RuntimeError, match=r"ONNX Runtime 1\.99 or later"):
-        ort._base.__wrapped__()
+        plugin.install.__wrapped__()
 
 
 def test_a_tensorflow_too_old_to_import_the_bridge_is_refused():

@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 import tfbridge
-from tfbridge import api, records
+from tfbridge import api, ledger, records, verdicts
 from tfbridge.dumps import updates
-from tfbridge.frontend.calls import call_race, chooser
+from tfbridge.frontend.calls import tiers, turns
 from tfbridge.frontend.keras import keras_traces
 from tfbridge.native.core.layouts import TENSORFLOW
 from tfbridge.runtime import race
@@ -30,6 +30,7 @@ def bridged(**settings):
     tfbridge.enable(**{"policy": "strict", "min_cluster_size": 1, **settings})
     tfbridge.reset_stats()
     records.graphs.clear()
+    verdicts._known.clear()
     records.functions.clear()
     keras_traces._explained.clear()
     try:
@@ -41,23 +42,29 @@ def bridged(**settings):
 
 def decide_call_races(monkeypatch, bridged_seconds=1e-3, untouched_seconds=1e-2):
     """Gives each path of a whole call a time, in place of the real one. Returns the times, by whether it is bridged."""
-    seconds, add = {True: bridged_seconds, False: untouched_seconds}, call_race.CallRace.add
-    monkeypatch.setattr(
-        call_race.CallRace, "add", lambda self, call: add(self, call._replace(seconds=seconds[call.bridged]))
-    )
+    seconds, add = {True: bridged_seconds, False: untouched_seconds}, turns.Turns.add
+    monkeypatch.setattr(turns.Turns, "add", lambda self, call: add(self, call._replace(seconds=seconds[call.bridged])))
+    monkeypatch.setattr(race.Race, "has_cost_changed", lambda *_: False)  # Every real call would seem unusual.
     return seconds
 
 
 def skip_call_races(monkeypatch):
     """No whole call is raced, so none is repeated or sent down the untouched path."""
-    monkeypatch.setattr(chooser.Chooser, "plan_first_race", lambda *_: None)
+    monkeypatch.setattr(tiers.Tiers, "_may_race", lambda _: False)
+
+
+def afford_everything(monkeypatch):
+    """Work starts as soon as the ledger is asked, however little the calls have taken."""
+    monkeypatch.setattr(ledger, "affords", lambda *_: True)
 
 
 def decide_cluster_races(monkeypatch, backend_seconds=1e-3, tensorflow_seconds=1e-2):
     """Gives each engine of a cluster a time, in place of the real one. One that declined a call still loses."""
     seconds, record = {0: backend_seconds, TENSORFLOW: tensorflow_seconds}, race.Race.record
 
-    def decided(self, real):
+    def decided(self, real, cost=None):
+        if cost is not None:  # It is a race of whole calls.
+            return record(self, real, cost)
         return record(self, {engine: seconds[engine] if time < np.inf else time for engine, time in real.items()})
 
     monkeypatch.setattr(race.Race, "record", decided)

@@ -1,118 +1,129 @@
-"""Holds a function's races, and remembers which path won."""
+"""Races a function's bridged path against the untouched one, and keeps account of what the winner saves."""
 
 import math
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from ... import events, private
-from ...records import CLUSTERED, DIRECT, UNTOUCHED, FunctionRecord
+from ... import events, ledger, threads
+from ...native.core.layouts import TENSORFLOW
+from ...records import UNTOUCHED, FunctionRecord
 from ...runtime import background, warm_ups
-from .call_race import CallRace
+from ...runtime.race import Race
+from ...verdicts import Verdict
+from .heat import Heat
 from .paths import Paths, Timed
+from .turns import BRIDGED, Turns
 
-#: The share of the time that later races may take, and that they may take when the cost of a call has changed.
-_RACE_SHARE, _RACE_SHARE_AFTER_CHANGE = 0.005, 0.1
-_COST_CHANGE, _NOISE_SECONDS = 4, 2e-4
-_CALLS_TO_NOTICE = 8
+_PATIENCE = 10
 
 
 class Chooser:
-    """Its clock is the seconds that the function's calls have taken."""
+    def __init__(self, paths: Paths, record: FunctionRecord, heat: Heat) -> None:
+        self._paths, self._record, self._heat = paths, record, heat
+        self.bridged = False  # The path that answers between races.
+        self.turns: Turns | None = None  # While a race is on.
+        self.race = Race(cold_rounds=0)
+        self.wants_rematch = False
+        self._lock = threads.Lock()
+        self._rematch_at = math.inf  # In calls.
+        self._unusual_calls, self._quiet_until = 0, 0.0
+        self._usual_seconds = self._share_saved = 0.0  # Of a bridged call: its time, and what it saves over that.
+        self._awaits_repayment = False
+        self._shapes: list[Any] | None = None  # Of the calls that the current round counts.
 
-    def __init__(self, paths: Paths, record: FunctionRecord) -> None:
-        self._paths, self._record = paths, record
-        self.bridged = True  # Until a race says otherwise.
-        self.race: CallRace | None = None
-        self.shortcut_saves = 0.0  # Seconds of TensorFlow's Python code that a shortcut skips, on any path.
-        self._lock = threading.Lock()
-        self._races = 0
-        self._review_at = self._race_at = self._race_after_change_at = math.inf
-        self._last_review = (0, 0.0)  # Calls and seconds.
-        self._usual_seconds = 0.0
-        self._shapes: list[Any] | None = None  # Of the calls that the current race counts.
-
-    def plan_first_race(self, after_seconds: float) -> None:
-        self._review_at = self._race_at = self._record.seconds + after_seconds
-
-    def count(self, seconds: float) -> None:
-        record = self._record
+    def count(self, seconds: float, bridged: bool, skipped_seconds: float) -> None:
+        """Account for one of the program's calls. `skipped_seconds` are of TensorFlow's Python code."""
+        record, (shortest, longest) = self._record, self.race.usual_range
         record.calls += 1
         record.seconds += seconds
-        if record.seconds >= self._review_at:
-            self._review()
+        if record.eager_seconds is not None:
+            saved = record.eager_seconds - record.guard_seconds - seconds
+        else:  # A longer call may have waited for something, so it is taken to save no more than a usual one.
+            saved = skipped_seconds + bridged * min(seconds, self._usual_seconds) * self._share_saved
+        record.saved += saved
+        ledger.credit(saved)
+        if self._awaits_repayment and record.saved > record.cost:
+            self._awaits_repayment = False
+            self._heat.remember(BRIDGED, self.race.seconds, repaid=True)
+        if self._rematch_at < math.inf:
+            # A loser's rematch may need a compilation, so there a change of cost must also take up some time.
+            self._unusual_calls += not shortest <= seconds <= longest and record.seconds >= self._quiet_until
+            if record.calls >= self._rematch_at or self.race.has_cost_changed(self._unusual_calls):
+                self._rematch_at, self.wants_rematch = math.inf, True
 
-    def after_call(self, function: Any, inputs: Sequence[Any], call: Timed | None, warming_up: bool) -> None:
-        """Go on with the race, if there is one. A warm-up holds the first race at once."""
+    def charge(self, seconds: float) -> None:
+        self._record.cost += seconds
+        ledger.charge(seconds)
+
+    def go_without_race(self) -> None:
+        self.turns, self.bridged, self._record.path = None, True, self._paths.name
+
+    def start_race(self) -> None:
+        self.turns, self._shapes = Turns(self._paths.untouched_is_cold), None
+
+    def adopt(self, verdict: Verdict) -> None:
+        """Take the result of an earlier race, in place of holding one."""
+        seconds = {BRIDGED: verdict.best_seconds, TENSORFLOW: verdict.tensorflow_seconds}
+        winner = TENSORFLOW if verdict.winner == TENSORFLOW else BRIDGED
+        self.race.decide(seconds, winner, self._heat.work_seconds or sum(seconds.values()))
+        self._finish(winner, is_new=False)
+
+    def after_call(self, function: Any, inputs: Sequence[Any], call: Timed) -> None:
+        """Count the call in the race. Calls of other shapes cannot be compared, so those get a whole round each."""
         if not self._lock.acquire(blocking=False):
             return
         try:
-            repeats = warming_up and self._paths.may_repeat
-            if warming_up and not self.race and not self._races and self._race_at < math.inf and (call or repeats):
-                call = call or self._paths.timed(function, inputs, True)
-                self._start(call.seconds)
-            if race := self.race:
-                if call:
-                    self._add(race, function, inputs, call)
-                with warm_ups.paused():
-                    while repeats and not race.is_decided():
-                        background.wait()
-                        self._repeat(race, function, inputs)
-                if race.is_decided():
-                    self._finish(race)
+            shapes = [each.shape for each in inputs if each.dtype != tf.resource]
+            if (turns := self.turns) and self._shapes not in (None, shapes) and self._paths.may_repeat:
+                turns.restart_round()
+                while not (call.waited or call.crowded) and not self._add(call := self._repeat(function, inputs)):
+                    pass
+            elif turns:
+                self._add(call)
+            self._shapes = shapes
         finally:
             self._lock.release()
 
-    def _add(self, race: CallRace, function: Any, inputs: Sequence[Any], call: Timed) -> None:
-        """Calls of other shapes cannot be compared. A function that may be repeated runs a whole round on each."""
-        shapes = [each.shape for each in inputs if each.dtype != tf.resource]
-        if self._shapes in (None, shapes) or not self._paths.may_repeat:
-            race.add(call)
-        else:
-            race.restart_round()
-            rounds = race.rounds
-            while race.rounds == rounds and not (call.waited or call.crowded):
-                call = self._repeat(race, function, inputs)
-        self._shapes = shapes
+    def finish_race(self, function: Any, stand_ins: Sequence[Any], may_go_direct: bool) -> None:
+        """Hold all the remaining rounds now."""
+        if self._lock.acquire(blocking=False):
+            try:
+                with warm_ups.paused():
+                    while self.turns:
+                        background.wait()
+                        self._add(self._repeat(function, stand_ins, may_go_direct))
+            finally:
+                self._lock.release()
 
-    def _repeat(self, race: CallRace, function: Any, inputs: Sequence[Any]) -> Timed:
-        call = self._paths.timed(function, inputs, race.bridged)
-        self._record.seconds += call.seconds
-        race.add(call)
+    def _repeat(self, function: Any, inputs: Sequence[Any], may_go_direct: bool = True) -> Timed:
+        call = self._paths.timed(function, inputs, bool(self.turns and self.turns.bridged), may_go_direct)
+        self.charge(call.seconds)
         return call
 
-    def _review(self) -> None:
-        record, (calls, seconds) = self._record, self._last_review
-        recent = (record.seconds - seconds) / max(record.calls - calls, 1)
-        if record.seconds >= self._race_at:
-            self._start(recent)
-        elif record.calls - calls >= _CALLS_TO_NOTICE:
-            least, most = sorted([recent, self._usual_seconds])
-            self._last_review = record.calls, record.seconds
-            self._review_at = min(record.seconds + _CALLS_TO_NOTICE * max(recent, 1e-3), self._race_at)
-            if most > _COST_CHANGE * least + _NOISE_SECONDS and record.seconds >= self._race_after_change_at:
-                self._start(recent)
+    def _add(self, call: Timed) -> bool:
+        """Returns whether the call has ended a round."""
+        assert self.turns
+        if (seconds := self.turns.add(call)) and (winner := self.race.record(seconds, self.turns.cost)) is not None:
+            # With every cluster in TensorFlow, the bridged path can only seem to win.
+            self._finish(winner if self._paths.uses_backend else TENSORFLOW, is_new=True)
+        return seconds is not None
 
-    def _start(self, call_seconds: float) -> None:
-        self._review_at, self._shapes = math.inf, None
-        if not private.determinism_enabled():  # The same engine must then answer whatever the times.
-            self.race = CallRace(call_seconds, untouched_is_cold=not self._races)
-
-    def _finish(self, race: CallRace) -> None:
-        paths, record = self._paths, self._record
-        bridged, untouched, wins = race.result()
-        # With every cluster in TensorFlow, the clustered path can only seem to win.
-        self.bridged = wins and bool(paths.plan or any(cluster.engine != "tensorflow" for cluster in paths.clusters))
-        plain = untouched + self.shortcut_saves * self.bridged
-        record.note_race(plain, plain / bridged, self.bridged)
-        record.path = UNTOUCHED if not self.bridged else DIRECT if paths.plan else CLUSTERED
-        self._usual_seconds, self._last_review = bridged if self.bridged else untouched, (record.calls, record.seconds)
-        cost = race.cost * 2 ** min(self._races, 6)
-        self._race_at = record.seconds + cost / _RACE_SHARE
-        self._race_after_change_at = record.seconds + cost / _RACE_SHARE_AFTER_CHANGE
-        self._races, self.race, self._review_at = self._races + 1, None, record.seconds
+    def _finish(self, winner: int, is_new: bool) -> None:
+        paths, record, race = self._paths, self._record, self.race
+        bridged, untouched = race.seconds[BRIDGED], race.seconds[TENSORFLOW]
+        self.turns, self.bridged = None, winner == BRIDGED
+        self._usual_seconds, self._share_saved = bridged, untouched / bridged - 1
+        record.race_seconds, record.path = (bridged, untouched), paths.name if self.bridged else UNTOUCHED
+        self._awaits_repayment = self.bridged
+        if is_new:
+            self._heat.remember(winner, race.seconds, repaid=False)
+        if not self.bridged:
+            race.add_rematch_cost(seconds := paths.give_memory_back(), TENSORFLOW)
+            self._quiet_until = record.seconds + _PATIENCE * seconds
+        if not ledger.is_seeded():
+            self._rematch_at = record.calls + race.calls_to_rematch
         for cluster in paths.clusters:
             cluster.bypassed = not self.bridged
             events.settled.announce(cluster)

@@ -1,5 +1,6 @@
 """Makes a plan that runs a rewritten function with no dispatch, if all that its graph computes is in clusters."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...native.host.eager import can_watch_variables
 from ...passes.analysis.graph import ASSIGNMENTS, SHARE_BUFFER, Index
 from ...passes.analysis.variables import Variables
 from ...passes.clusters.encapsulate import OP
+from ...records import ClusterRecord
 from ...translators import Unsupported
 from ...translators.basics.dtypes import from_tensorflow
 from ...translators.graphdef import nodes
@@ -18,6 +20,7 @@ from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
 
 _PASSING = frozenset(["Identity", "IdentityN"])
 _ALLOWED = _PASSING | {"_Arg", "_Retval", "NoOp", "Const", "ReadVariableOp", SHARE_BUFFER, OP}
+_LARGE_TABLE = 1 << 21  # Elements.
 
 
 def plan_for(graph: GraphDef, inputs: Sequence[Any]) -> Plan:
@@ -30,6 +33,25 @@ def plan_for(graph: GraphDef, inputs: Sequence[Any]) -> Plan:
     if len({node.device for node in graph.node}) > 1:
         raise Unsupported("it uses several devices")
     return _Planner(Index(graph, frozenset()), inputs).plan()
+
+
+def freezes_a_large_table(graph: GraphDef, clusters: Sequence[ClusterRecord]) -> bool:
+    """Such as a tied embedding. An untouched call's lookup copies a table that we hold, so a race would leave each
+    trace with a copy of its own.
+    """
+    lookups = [node.name for node in graph.node if node.op == SHARE_BUFFER]
+    if not lookups:
+        return False
+    variables = Variables(Index(graph, frozenset()))
+    tables = set(map(variables.handle, lookups))
+    return any(
+        variables.handle(variables.origin(nodes.port(edge.name))[0]) in tables
+        for cluster in clusters
+        for edge in cluster.inputs
+        if edge.kind == "variable"
+        and edge.freezable
+        and math.prod(size or 1 for size in edge.shape or ()) >= _LARGE_TABLE
+    )
 
 
 class _Planner:

@@ -7,18 +7,8 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from ... import private
-from ...passes.analysis.graph import XLA
-from ...translators.graphdef import nodes
-from ...translators.graphdef.nodes import GraphDef
-
-#: Stateful ops that change nothing. Those that call a function are judged by that function.
-_HARMLESS = frozenset(
-    """ReadVariableOp ResourceGather ResourceGatherNd VariableShape VarIsInitializedOp DisableCopyOnRead Assert
-    CheckNumerics CheckNumericsV2 DeepCopy StatefulPartitionedCall If While Case""".split()  # noqa: SIM905
-)
-_CALLS_PYTHON = re.compile("PyFunc")
-_RANDOM = re.compile("Random|Rng|Multinomial|TruncatedNormal|Shuffle|Sample")
+from ... import effects, private
+from ...effects import Effect
 
 #: Keras's own names for its step functions say little. These are the methods that they work for.
 _KERAS_STEPS = re.compile(r"(multi|one)_step_on_|(train|test|predict)_function$")
@@ -34,6 +24,8 @@ KERAS_STEP_NAMES = frozenset(_KERAS_METHODS.values())
 class Traits:
     definitions: list[Any]  # The function's `FunctionDef`, then those of all that it calls.
     side_effect: str | None = None  # An op for which it must not run twice in one call.
+    lasting_effect: str | None = None  # One that would show even if the function were given other variables.
+    writes_variables: bool = False
     kernel_state: str | None = None  # An op whose kernel has state, so that a second instance would start it again.
     random: bool = False
     uses_xla: bool = False
@@ -45,7 +37,7 @@ class Traits:
             return f"it is compiled by XLA and has side effects ({self.side_effect})"
         return "it is compiled by XLA, which draws other random numbers" if self.random else None
 
-    def is_graph(self, graph: GraphDef) -> bool:
+    def is_graph(self, graph: Any) -> bool:
         """Whether a graph that Grappler offers is this function's, and not that of one that it calls."""
         arguments = {node.attr["index"].i: node.name for node in graph.node if node.op == "_Arg"}  # Those in use.
         results = sum(node.op == "_Retval" for node in graph.node)
@@ -64,21 +56,23 @@ class Traits:
 def traits_of(definition: Any) -> Traits:
     traits, known = Traits([definition]), {definition.signature.name}
     for each in traits.definitions:  # It grows on the way.
-        traits.uses_xla |= XLA in each.attr and each.attr[XLA].b
+        traits.uses_xla |= effects.compiled_by_xla(each)
         for op in {node.op for node in each.node_def}:
-            op_def = nodes.op_def(op)
-            stateful = op_def is not None and op_def.is_stateful and op not in _HARMLESS
-            if stateful or _CALLS_PYTHON.search(op):
+            op_def, effect = effects.op_def(op), effects.effect_of(op)
+            if acts := effect is not Effect.CALLS and not effects.may_repeat(op):
                 traits.side_effect = op
-            traits.random |= bool(_RANDOM.search(op))
+                traits.writes_variables |= effect is Effect.WRITES_VARIABLE
+                if effect not in (Effect.WRITES_VARIABLE, Effect.DRAWS):
+                    traits.lasting_effect = op
+            traits.random |= effects.is_random(op)
             calls = op_def is None or any("func" in attr.type for attr in op_def.attr)
-            for node in (node for node in each.node_def if node.op == op) if stateful or calls else ():
-                if stateful and _has_kernel_state(node):
-                    traits.kernel_state = op
+            for node in (node for node in each.node_def if node.op == op) if acts or calls else ():
+                if acts and _has_kernel_state(node):
+                    traits.kernel_state = traits.lasting_effect = op
                 for name in set(_callees(node) if op_def else [op]) - known:
                     known.add(name)
                     if (callee := private.function_definition(name)) is None:
-                        traits.side_effect = traits.kernel_state = name
+                        traits.side_effect = traits.lasting_effect = traits.kernel_state = name
                     else:
                         traits.definitions.append(callee)
     return traits

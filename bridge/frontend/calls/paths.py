@@ -3,66 +3,79 @@
 *Untouched* is the function as TensorFlow would run it with no bridge. *Clustered* is its rewritten graph. *Direct* runs
 that graph's clusters with no dispatch. Direct does only a part of clustered's work, so it takes clustered's place
 wherever it can. Whichever of the two a function has is its *bridged* path.
+
+The first two are separate instances of the function, which TensorFlow prepares when each is first called.
 """
 
-import math
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ... import private
+from ... import effects, private
 from ...native.core import library
 from ...native.core.layouts import Mode
-from ...passes.analysis.graph import SHARE_BUFFER, Index
-from ...passes.analysis.variables import Variables
-from ...records import ClusterRecord
+from ...records import CLUSTERED, DIRECT, UNTOUCHED, ClusterRecord
 from ...runtime import background
-from ...translators import Unsupported
-from ...translators.graphdef import nodes
-from ...translators.graphdef.nodes import GraphDef
-from ..graphs import plugin
-from ..graphs.pipeline import Caller
-from . import direct
+from ..graphs.callers import Caller, call_for
 from .functions import Traits
 
 _NEGLIGIBLE = 0.01  # Of a call's time.
-_LARGE_TABLE = 1 << 21  # Elements.
 
 
 class Timed(NamedTuple):
     outputs: Any
     bridged: bool
     seconds: float
-    waited: bool  # For the bridge's chores: the call was a trial, for instance.
+    chore_seconds: float  # Of those: for trials, and waiting for the bridge's Python code.
     crowded: bool  # A compilation ran beside it.
+
+    @property
+    def waited(self) -> bool:
+        return self.chore_seconds > _NEGLIGIBLE * self.seconds
 
 
 class Paths:
     """It holds no reference to the function, which holds it."""
 
-    def __init__(self, traits: Traits) -> None:
-        self.may_repeat = traits.side_effect is None
-        self.has_untouched = traits.kernel_state is None  # That is a second instance of the function.
-        self.may_race = self.has_untouched
-        self.replaces_xla = False  # The plan is of a copy without XLA, so there is no clustered path.
+    def __init__(self, traits: Traits, replaces_xla: bool) -> None:
+        self.traits, self.may_repeat = traits, traits.side_effect is None
+        #: A function whose kernels have state gets one instance only. If that is the bridged one, this is False.
+        self.has_untouched = self.may_race = traits.kernel_state is None
+        self.untouched_is_cold = True
+        self.replaces_xla = replaces_xla  # The plan is of a copy without XLA, so there is no clustered path.
         self.caller: Caller | None = None
+        self.scope: Any = None  # Of the bridged path. In another, TensorFlow would make yet another instance.
         self.clusters: list[ClusterRecord] = []
         self.plan: Callable[[list[Any]], Any] | None = None
         self._handles: list[weakref.ref[Any]] = []
 
-    def adopt(self, caller: Caller, inputs: Sequence[Any]) -> str | None:
-        """Take the graph that was rewritten for this caller. Returns why there is no direct path, if there is none."""
-        result, caller.result = caller.result, None
-        self.clusters, self.plan = caller.record.clusters if caller.record else [], None
+    @property
+    def name(self) -> str:
+        """Of the bridged path."""
+        return DIRECT if self.plan else CLUSTERED if self.clusters else UNTOUCHED
+
+    @property
+    def uses_backend(self) -> bool:
+        return bool(self.plan) or any(cluster.engine != "tensorflow" for cluster in self.clusters)
+
+    def adopt(self, inputs: Sequence[Any]) -> str | None:
+        """Take the graph that was rewritten for the caller. Returns why there is no direct path, if there is none."""
+        assert self.caller
+        result, self.caller.result = self.caller.result, None
+        self.clusters, self.plan = self.caller.record.clusters if self.caller.record else [], None
         if not self.clusters or result is None:
             return "none of its ops was offloaded"
-        self.may_race &= not _freezes_a_large_table(result, self.clusters)
+        from . import direct
+
+        self.may_race &= not direct.freezes_a_large_table(result, self.clusters)
         try:
             plan = direct.plan_for(result, inputs)
-        except Unsupported as error:
+        except direct.Unsupported as error:
             return str(error)
         if not self.may_repeat:  # A call that the plan fails on is run again.
             return "it has side effects"
@@ -75,15 +88,37 @@ class Paths:
         self._handles = [weakref.ref(each, forget_plan) for each in inputs if each.dtype == tf.resource]
         return None
 
+    def give_memory_back(self) -> float:
+        """Drop the large compilations of the clusters. Returns the seconds that it took to make them."""
+        from ...runtime import controllers
+
+        return controllers.drop_large_routes(self.clusters)
+
+    def rehearse(self, function: Any, inputs: Sequence[Any], stand_ins: Sequence[Any] | None) -> None:
+        """Run the bridged path on the stand-ins. Without any, only have TensorFlow prepare it."""
+        if self.replaces_xla and self.plan and stand_ins is not None:
+            self.plan(list(stand_ins))
+        elif effects.compiled_by_xla(self.traits.definitions[0]):
+            pass  # No plugin sees it.
+        elif stand_ins is None:
+            private.prepare_call(partial(self.usual, function, inputs), function)
+        else:
+            with suppress(tf.errors.OpError):  # The program's own call raises it too.
+                self.usual(function, stand_ins)
+
+    def prepare_untouched(self, function: Any, inputs: Sequence[Any]) -> None:
+        private.prepare_call(partial(private.call_without_plugins, function, inputs), function)
+
     def usual(self, function: Any, inputs: Sequence[Any]) -> Any:
-        """TensorFlow's own path."""
+        """TensorFlow's own path, which the plugin sees."""
         if self.replaces_xla:
             return self.untouched(function, inputs)
-        return plugin.call_for(self.caller, private.call_flat, function, *inputs)
+        return call_for(self.caller, private.call_flat, function, *inputs)
 
     def untouched(self, function: Any, inputs: Sequence[Any]) -> Any:
         if not self.has_untouched:
             return private.call_flat(function, *inputs)
+        self.untouched_is_cold = False
         return private.call_without_plugins(function, inputs)
 
     def timed(self, function: Any, inputs: Sequence[Any], bridged: bool, may_go_direct: bool = True) -> Timed:
@@ -95,23 +130,6 @@ class Paths:
             is_ours = bridged and (outputs is None or outputs[0] == tf.errors.INTERNAL)
             outputs = self.usual(function, inputs) if is_ours else self.untouched(function, inputs)
         seconds = perf_counter() - start
-        return Timed(outputs, bridged, seconds, (chores.value - before) / 1e9 > _NEGLIGIBLE * seconds, crowded)
-
-
-def _freezes_a_large_table(graph: GraphDef, clusters: Sequence[ClusterRecord]) -> bool:
-    """Such as a tied embedding. An untouched call's lookup copies a table that we hold, so a race would leave each
-    trace with a copy of its own.
-    """
-    lookups = [node.name for node in graph.node if node.op == SHARE_BUFFER]
-    if not lookups:
-        return False
-    variables = Variables(Index(graph, frozenset()))
-    tables = set(map(variables.handle, lookups))
-    return any(
-        variables.handle(variables.origin(nodes.port(edge.name))[0]) in tables
-        for cluster in clusters
-        for edge in cluster.inputs
-        if edge.kind == "variable"
-        and edge.freezable
-        and math.prod(size or 1 for size in edge.shape or ()) >= _LARGE_TABLE
-    )
+        return Timed(
+            outputs, bridged, seconds, min((chores.value - before) / 1e9, seconds) if bridged else 0.0, crowded
+        )

@@ -1,34 +1,43 @@
 """Skips TensorFlow's Python code too, for a call like an earlier one, whichever path then answers it.
 
 To find the trace for some arguments and to flatten them takes TensorFlow far longer than a small model takes to run. A
-shortcut remembers what it found, by the arguments' structure, dtypes and shapes.
+shortcut remembers what it found, by the arguments' structure, dtypes and shapes. It is learnt by watching the program's
+own calls, and only where TensorFlow passed each argument on as it came: no cast, and no default that could change.
 """
 
-import threading
+import math
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
+from operator import is_
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from ... import private
-from ...native.direct import plans
-from ...translators.basics.dtypes import ONNX_TYPES, PARTS
+from ... import logs, private
 from .dispatcher import Dispatcher
 
 _MOST_SHORTCUTS = 512  # For one function.
+_SIGHTINGS = 4  # Before a function's first shortcut. They also show how long TensorFlow's own way takes.
 _PYTHON_VALUES = frozenset([type(None), bool, int, float, str])
-_ARRAY_TYPES = {dtype: dtype.name for dtype in (*ONNX_TYPES, *PARTS)}
+_NUMERIC = (
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128"
+)
+_ARRAY_TYPES = {np.dtype(tf.as_dtype(name).as_numpy_dtype): name for name in _NUMERIC.split()}
 
-#: The threads on which a call is only to show its flat inputs, by raising `Rehearsed`.
-rehearsing: set[int] = set()
+
+class _FlatCall(NamedTuple):
+    dispatcher: Dispatcher
+    traced: Any
+    inputs: Sequence[Any]
+    seconds: float
 
 
-class Rehearsed(Exception):
-    """Its arguments are the traced function, its dispatcher and its flat inputs."""
+_flat_calls: ContextVar[list[_FlatCall] | None] = ContextVar("flat_calls", default=None)  # While a call is watched.
 
 
 class _Unrecognised(Exception):
@@ -37,11 +46,12 @@ class _Unrecognised(Exception):
 
 @dataclass(frozen=True)
 class _Shortcut:
-    traced: weakref.ref[Any]  # It leads back to the function, which would then never go.
+    concrete: weakref.ref[Any]  # It leads back to the function, which would then never go.
     dispatcher: Dispatcher
     order: list[int]  # The leaves that are the function's first inputs.
     captured: list[Any]  # The rest of its inputs.
     pack: Callable[[list[Any]], Any]
+    count_call: Callable[[], None]  # Or TensorFlow would take the function for one that is traced in most of its calls.
     traces: int  # A later trace may fit these arguments better.
 
 
@@ -50,36 +60,63 @@ class Shortcuts:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, _Shortcut | None] = {}  # None where there can be none.
-        self._seen_once: set[Hashable] = set()
+        self._sightings: dict[Hashable, int] = {}
+        self._skipped_seconds = math.inf
 
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
-        """The result, in a tuple; or None if TensorFlow has to take the call."""
+    def call(self, function: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """`call` is TensorFlow's way to call the function."""
         leaves: list[Any] = []
-        shortcut = self._known.get(signature(args, kwargs, leaves))
-        if shortcut is None or shortcut.traces != private.trace_count(function):
-            return None
+        key = signature(args, kwargs, leaves)
+        shortcut = self._known.get(key, ...)
+        if key is None or shortcut is None:
+            return call(function, *args, **kwargs)
+        if shortcut is ... or shortcut.traces != private.trace_count(function) or not (concrete := shortcut.concrete()):
+            return self._watch(function, call, args, kwargs, key, leaves)
+        captured = private.captures(concrete)
+        if len(captured) != len(shortcut.captured) or not all(map(is_, captured, shortcut.captured)):
+            return self._watch(function, call, args, kwargs, key, leaves)
         inputs = [leaves[at] for at in shortcut.order]
-        outputs = shortcut.dispatcher.call_directly(inputs + shortcut.captured)
+        outputs = shortcut.dispatcher.call_directly(inputs + captured, self._skipped_seconds)
         if outputs is None:
-            if (traced := shortcut.traced()) is None:
-                return None
             tensors = [tf.convert_to_tensor(each) if type(each) is np.ndarray else each for each in inputs]
-            outputs = shortcut.dispatcher.call(traced, tensors + shortcut.captured)
-        return (shortcut.pack(outputs),)
+            outputs = shortcut.dispatcher.call(
+                private.traced_function(concrete), tensors + captured, self._skipped_seconds
+            )
+        shortcut.count_call()
+        return shortcut.pack(outputs)
 
-    def learn(self, function: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """After a call with these arguments. `call` is TensorFlow's way to call the function."""
-        leaves: list[Any] = []
-        key, traces = signature(args, kwargs, leaves), private.trace_count(function)
-        known = self._known.get(key, ...)
-        if key is None or known is None or (known is not ... and known.traces == traces):
-            return
-        if len(self._known) + len(self._seen_once) >= _MOST_SHORTCUTS:
-            self._known, self._seen_once = {}, set()
-        if self._known and key not in self._seen_once:  # Shapes that never recur must not cost a rehearsal each.
-            self._seen_once.add(key)
-        else:
-            self._known[key] = _rehearse(function, call, args, kwargs, leaves, traces)
+    def _watch(
+        self, function: Any, call: Callable[..., Any], args: Any, kwargs: Any, key: Hashable, leaves: list[Any]
+    ) -> Any:
+        seen: list[_FlatCall] = []
+        traces, token, start = private.trace_count(function), _flat_calls.set(seen), perf_counter()
+        try:
+            result = call(function, *args, **kwargs)
+        finally:
+            _flat_calls.reset(token)
+        if len(seen) == 1 and private.trace_count(function) == traces:
+            self._skipped_seconds = min(self._skipped_seconds, perf_counter() - start - seen[0].seconds)
+            seen[0].dispatcher.record.python_seconds = self._skipped_seconds
+            if len(self._sightings) >= _MOST_SHORTCUTS:
+                self._known, self._sightings = {}, {}
+            self._sightings[key] = sightings = self._sightings.get(key, 0) + 1
+            if sightings >= (
+                2 if self._known else _SIGHTINGS
+            ):  # Shapes that never recur must not cost a shortcut each.
+                self._known[key] = None
+                with logs.faults_as_warnings():
+                    self._known[key] = _learn(function, args, kwargs, leaves, seen[0], traces)
+        return result
+
+
+def observed(dispatcher: Dispatcher, traced: Any, inputs: Sequence[Any]) -> Any:
+    """Make a flat call, and show it to the function whose call is being watched."""
+    if (seen := _flat_calls.get()) is None:
+        return dispatcher.call(traced, inputs)
+    start = perf_counter()
+    outputs = dispatcher.call(traced, inputs)
+    seen.append(_FlatCall(dispatcher, traced, inputs, perf_counter() - start))
+    return outputs
 
 
 def signature(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any], sizes: bool = True) -> Hashable:
@@ -125,30 +162,44 @@ def replaced(value: Any, tensors: Any) -> Any:
     return value if type(value) in _PYTHON_VALUES else next(tensors)
 
 
-def _rehearse(
-    function: Any, call: Callable[..., Any], args: Any, kwargs: Any, leaves: list[Any], traces: int
-) -> _Shortcut | None:
-    """Lets TensorFlow flatten distinct tensors, and stops it before anything runs."""
+def _learn(function: Any, args: Any, kwargs: Any, leaves: list[Any], seen: _FlatCall, traces: int) -> _Shortcut | None:
     if any(leaf.dtype in (tf.resource, tf.variant) for leaf in leaves if type(leaf) is private.EagerTensor):
         return None  # What such a tensor holds decides the trace too.
-    tensors = [plans.host_tensor(leaf) if isinstance(leaf, np.ndarray) else tf.identity(leaf) for leaf in leaves]
-    args, kwargs = replaced((args, kwargs), iter(tensors))
-    rehearsing.add(threading.get_ident())
-    start = perf_counter()
-    try:
-        call(function, *args, **kwargs)
-    except Rehearsed as shown:
-        seconds, (traced, dispatcher, inputs) = perf_counter() - start, shown.args
-    except (TypeError, ValueError):  # An array is cast to the dtype of a signature, and a tensor is not.
+    concrete = private.concrete_function(function, seen.traced)
+    if concrete is None or not all(map(_is_immutable, private.omitted_defaults(function, args, kwargs))):
         return None
-    finally:
-        rehearsing.discard(threading.get_ident())
-    places, count = {id(tensor): at for at, tensor in enumerate(tensors)}, private.explicit_input_count(traced)
-    if dispatcher is None or count is None or any(id(each) not in places for each in inputs[:count]):
+    captured = list(private.captures(concrete))
+    explicit = seen.inputs[: len(seen.inputs) - len(captured)]
+    order = _order(function, concrete, args, kwargs, leaves, explicit)
+    if order is None or not all(map(is_, captured, seen.inputs[len(explicit) :])):
         return None
-    chooser = dispatcher.chooser
-    chooser.shortcut_saves = min(chooser.shortcut_saves or seconds, seconds)
-    order = [places[id(each)] for each in inputs[:count]]
-    return _Shortcut(
-        weakref.ref(traced), dispatcher, order, list(inputs[count:]), private.output_packer(traced), traces
-    )
+    if len(order) != len(explicit) or not all(map(_came_unchanged, (leaves[at] for at in order), explicit)):
+        return None
+    pack, count_call = private.output_packer(seen.traced), private.call_counter(function)
+    return _Shortcut(weakref.ref(concrete), seen.dispatcher, order, captured, pack, count_call, traces)
+
+
+def _order(
+    function: Any, concrete: Any, args: Any, kwargs: Any, leaves: list[Any], inputs: Sequence[Any]
+) -> list[int] | None:
+    """Which leaf each explicit input was. Where the call cannot tell, TensorFlow binds distinct tensors again."""
+    places = {id(leaf): at for at, leaf in enumerate(leaves)}
+    if len(places) < len(leaves) or any(type(leaf) is np.ndarray for leaf in leaves):
+        tensors = [tf.identity(tf.convert_to_tensor(leaf)) for leaf in leaves]
+        places, inputs = {id(tensor): at for at, tensor in enumerate(tensors)}, ()
+        with suppress(TypeError, ValueError):  # An array is cast to the dtype of a signature, and a tensor is not.
+            inputs = private.bind_inputs(function, concrete, *replaced((args, kwargs), iter(tensors)))
+    order = [places.get(id(each), -1) for each in inputs]
+    return order if set(order) == set(range(len(leaves))) else None
+
+
+def _came_unchanged(leaf: Any, tensor: Any) -> bool:
+    if type(leaf) is not np.ndarray:
+        return leaf is tensor
+    return bool(tensor.dtype.name == _ARRAY_TYPES[leaf.dtype] and tensor.shape == leaf.shape)
+
+
+def _is_immutable(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_immutable, value))
+    return type(value) in _PYTHON_VALUES or isinstance(value, (bytes, tf.DType))

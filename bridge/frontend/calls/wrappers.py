@@ -1,6 +1,5 @@
 """Wraps the eager calls of `tf.function`s, concrete functions and loaded signatures."""
 
-import threading
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
@@ -10,11 +9,11 @@ import tensorflow as tf
 
 from ... import logs, private
 from ...native.direct import plans
-from ...runtime import background
+from ...records import FunctionRecord
 from ..graphs import plugin
 from . import eager, shortcuts
 from .dispatcher import Dispatcher
-from .shortcuts import Rehearsed, Shortcuts
+from .shortcuts import Shortcuts
 
 _ATTRIBUTE = "_tfbridge_dispatcher"  # On a traced function. None if it is left as it is.
 
@@ -34,6 +33,7 @@ def install() -> bool:
         logs.warn_once(f"calls of tf.function stay unwrapped, since TensorFlow {tf.__version__} has changed: {error!r}")
         return False
     private.wrap_flat_calls(_call_flat)
+    private.track_observers()
     for kind in private.function_classes():
         kind.__call__ = _with_shortcuts(kind.__call__)
     return True
@@ -44,39 +44,40 @@ def are_wrapped() -> bool:
     return settings is not None and settings.wrap_calls
 
 
+def record_of(concrete: Any) -> FunctionRecord:
+    """The record in which a concrete function's calls are counted."""
+    dispatcher = _dispatcher_of(private.traced_function(concrete))
+    return dispatcher.record if dispatcher else FunctionRecord("")
+
+
 def _call_flat(function: Any, /, *inputs: Any) -> Any:
     """Every call of a traced function ends here, with its captured tensors among its inputs."""
-    dispatcher = function.__dict__.get(_ATTRIBUTE, ...)
-    if shortcuts.rehearsing and threading.get_ident() in shortcuts.rehearsing:
-        raise Rehearsed(function, dispatcher if isinstance(dispatcher, Dispatcher) else None, inputs)
-    if dispatcher is None or not private.is_eager():
+    if not private.is_eager() or (dispatcher := _dispatcher_of(function)) is None:
         return private.call_flat(function, *inputs)
-    if dispatcher is ...:
+    return shortcuts.observed(dispatcher, function, inputs)
+
+
+def _dispatcher_of(function: Any) -> Dispatcher | None:
+    if (dispatcher := function.__dict__.get(_ATTRIBUTE, ...)) is ...:
         dispatcher = function.__dict__.setdefault(_ATTRIBUTE, _new_dispatcher(function))
-    if dispatcher is None or dispatcher.is_idle:
-        function.__dict__[_ATTRIBUTE] = None
-        return private.call_flat(function, *inputs)
-    return dispatcher.call(function, inputs)
+    return dispatcher
 
 
 def _new_dispatcher(function: Any) -> Dispatcher | None:
-    if (settings := plugin.current()) and settings.wrap_calls:
-        with background.contained():
-            return Dispatcher(function, settings, private.definition(function).signature.name not in _traced_before)
+    if (settings := plugin.in_force()) and settings.wrap_calls:
+        with logs.faults_as_warnings():
+            has_run = private.may_have_run(function) and private.definition(function).signature.name in _traced_before
+            return Dispatcher(function, settings, has_run)
     return None
 
 
 def _with_shortcuts(call: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(call)
     def wrapper(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        known = _shortcuts.get(function)
-        if known and are_wrapped() and eager.is_ordinary() and (result := known.call(function, args, kwargs)):
-            return result[0]
-        chosen_calls = eager.chosen_calls
-        result = call(function, *args, **kwargs)
-        if eager.chosen_calls != chosen_calls and eager.is_ordinary():
-            with background.contained():
-                _shortcuts.setdefault(function, Shortcuts()).learn(function, call, args, kwargs)
-        return result
+        if not (are_wrapped() and eager.is_ordinary()):
+            return call(function, *args, **kwargs)
+        if (known := _shortcuts.get(function)) is None:
+            known = _shortcuts.setdefault(function, Shortcuts())
+        return known.call(function, call, args, kwargs)
 
     return wrapper

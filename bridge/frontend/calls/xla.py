@@ -12,9 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from ...records import UNDECIDED, ClusterRecord
-from ...runtime import agreement
-from ..graphs import capture, plugin
-from ..graphs.pipeline import Caller
+from ..graphs.callers import Caller, call_for
 from .functions import Traits
 
 DIFFERS = "it has other answers without XLA"
@@ -27,7 +25,9 @@ def may_replace(traits: Traits) -> bool:
 
 def rewrite_without_xla(traits: Traits, caller: Caller, inputs: Sequence[Any]) -> None:
     """Have the plugin rewrite a copy, for this caller. Nothing runs."""
-    plugin.call_for(caller, partial(capture.prepare_copy, traits.definitions, inputs, portable=True))
+    from ..graphs import capture
+
+    call_for(caller, partial(capture.prepare_copy, traits.definitions, inputs, portable=True))
 
 
 def is_hopeless(clusters: Sequence[ClusterRecord]) -> bool:
@@ -36,5 +36,7 @@ def is_hopeless(clusters: Sequence[ClusterRecord]) -> bool:
 
 
 def agrees(actual: Sequence[Any], expected: Sequence[Any]) -> bool:
+    from ...runtime import agreement
+
     pairs = ((np.asarray(got), np.asarray(want)) for got, want in zip(actual, expected))
     return all(agreement.error(got, want) <= agreement.tolerance_of(want.dtype) for got, want in pairs)

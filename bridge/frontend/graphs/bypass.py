@@ -3,14 +3,13 @@
 import tensorflow as tf
 
 from ... import private
+from ...effects import compiled_by_xla
 from ...logs import warn_once
-from ...passes.analysis.graph import compiled_by_xla
-from ...translators.graphdef.nodes import GraphDef
 
 _any_graph = False
 
 
-def notice(graph: GraphDef) -> None:
+def notice(graph: tf.compat.v1.GraphDef) -> None:
     """Look at a graph that the plugin was offered."""
     expect_no_graph()
     if any(map(compiled_by_xla, graph.node)):

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from ... import private
+from ...effects import XLA
 from ...passes import Context
-from ...passes.analysis.graph import XLA
 from ...settings import Settings
 from ...translators.graphdef.nodes import GraphDef
-from . import bypass, pipeline, plugin
+from . import bypass, first_sight, pipeline, plugin
 from .tracing import Trace
 
 _T = TypeVar("_T")
@@ -76,7 +76,7 @@ def _intercepted(settings: Settings, edit: Callable[[GraphDef, Context], GraphDe
         except Exception as error:  # This is not the caller's thread.
             outcome.append(error)
         for node in graph.node:
-            node.attr[pipeline.SEEN].b = True
+            node.attr[first_sight.SEEN].b = True
         return graph
 
     bypass.expect_no_graph()

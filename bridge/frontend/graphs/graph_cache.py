@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import xxhash
 
-from ... import forks
+from ... import events, forks
 from ...native.direct.plans import NativeCluster
 from ...passes.clusters.encapsulate import OP
 from ...records import GraphRecord
@@ -92,6 +92,7 @@ def forget(entry: Rewritten) -> None:
         _entries.pop(entry, None)
 
 
+@events.switched.listen
 def clear() -> None:
     with _lock:
         _entries.clear()

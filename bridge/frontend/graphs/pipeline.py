@@ -1,7 +1,7 @@
 """Runs the passes on a graph that Grappler offers, and accounts for the result."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,37 +11,18 @@ from ... import backends, counters, events, logs, private, records
 from ...passes import PASSES, Context, Options
 from ...passes.analysis.graph import computes, copy
 from ...records import ClusterRecord, GraphRecord
-from ...runtime import configurations
+from ...runtime import cluster_states, configurations
 from ...settings import EXACT, Settings
 from ...translators import user_fingerprint
 from ...translators.graphdef.nodes import GraphDef
 from . import graph_cache
+from .callers import Caller
+from .first_sight import SEEN
 from .graph_cache import Rewritten
-
-#: Grappler offers each graph twice. This attribute, on its preserved nodes, says that we have seen it.
-SEEN = "_tfbridge_seen"
 
 
 class PassFailed(RuntimeError):
     pass
-
-
-@dataclass
-class Caller:
-    """A function whose eager calls are wrapped, and what has become of its graph."""
-
-    name: str
-    owns: Callable[[GraphDef], bool]  # Functions that it calls are offered on the same thread.
-    may_go_direct: bool
-    variable_names: dict[int, str]
-    record: GraphRecord | None = None  # Of its first graph.
-    result: GraphDef | None = None  # That graph as it runs, until somebody takes it.
-    graphs: dict[Hashable, Rewritten] = field(default_factory=dict)
-
-
-def is_new(graph: GraphDef) -> bool:
-    """False for our own output, and for library functions: they are offered again when they are placed to run."""
-    return all(node.device and SEEN not in node.attr for node in graph.node)
 
 
 def make_context(settings: Settings, direct: bool | None = None, **facts: object) -> Context:
@@ -108,7 +89,7 @@ def rewrite(
     if known and not lost:
         record, result = known.record, GraphDef.FromString(known.content) if known.content else graph
         for cluster in record.clusters:
-            cluster.maybe_new_weights = caller is None
+            cluster_states.of(cluster).maybe_new_weights = caller is None
     else:
         context = make_context(settings, caller is not None and caller.may_go_direct, lost=lost, **facts)
         context.options = replace(context.options, cancellable=caller is None)
@@ -139,15 +120,16 @@ def _rewrite_anew(
     record = describe(graph, context, settings)
     if caller:
         record.function, record.variable_names = caller.name, caller.variable_names
-        for cluster in record.clusters:
-            cluster.in_wrapped_call = True
+        for state in map(cluster_states.of, record.clusters):
+            state.in_wrapped_call, state.sizes_vary = True, caller.sizes_vary
     events.graph_rewritten.announce(record, stages, result, context, settings)
     return record, result
 
 
 def _lost_nodes(record: GraphRecord) -> dict[str, str]:
     """Where nothing races the whole call, a cluster that lost is left out when its graph comes again."""
-    lost = {name: f"lost its race: {each.reason}" for each in record.clusters if each.lost for name in each.nodes}
+    losers = [each for each in record.clusters if cluster_states.of(each).lost]
+    lost = {name: f"lost its race: {each.reason}" for each in losers for name in each.nodes}
     return lost and lost | {name: reason for name, _, reason in record.declined if reason.startswith("lost its race")}
 
 

@@ -5,21 +5,23 @@ import ctypes
 import importlib.util
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from ... import counters, events, forks, logs, private, records, threads, versions
+from ... import counters, events, forks, ledger, logs, machine, private, records, threads, versions
 from ...native.core import binding, gate, layouts, library
 from ...native.core.layouts import Event
 from ...native.host import grappler, views
-from ...runtime import background, controllers, warm_ups
+from ...runtime import background, warm_ups
 from ...settings import Settings
-from ...translators.graphdef.nodes import GraphDef
-from . import bypass, graph_cache, pipeline
+from . import bypass, callers, first_sight, loading
+
+GraphDef: TypeAlias = tf.compat.v1.GraphDef
 
 #: The settings for graphs that run for the first time. None while the bridge is off.
 _settings: Settings | None = None
@@ -27,7 +29,7 @@ _settings: Settings | None = None
 #: Takes a graph and the facts for its `Context`, and gives the graph to run.
 Hook = Callable[[GraphDef, dict[str, Any]], GraphDef]
 _hooks: dict[int, Hook] = {}  # By thread.
-_callers: dict[int, pipeline.Caller | None] = {}  # By thread.
+kept_out = ContextVar("kept_out", default=False)  # The calls of this thread or task are to run untouched.
 _installing = threads.Lock()
 
 _has_threads = False  # A graph has run, or a provider has started, so a forked child would lack their threads.
@@ -36,11 +38,13 @@ _stays_off = False  # This is such a child.
 
 def switch(settings: Settings | None) -> None:
     """Turn the bridge on with these settings, or off."""
-    global _settings, _has_threads
+    global _settings, _has_threads, _stays_off
+    if settings is not None and not install.cache_info().currsize:  # No hook of ours has seen a fork yet.
+        _stays_off = private.has_run_ops() and machine.is_fork_without_threads_of("tf_")
     if settings is not None and _stays_off:
         logs.warn_once(
-            "the bridge stays off, since this process was forked from one that had used it. Fork before the first "
-            'graph runs, or use multiprocessing\'s "spawn".'
+            "the bridge stays off, since this process was forked from one that had started TensorFlow's threads. Fork "
+            'before any model is loaded, or use multiprocessing\'s "spawn".'
         )
         return
     if settings is not None:
@@ -49,14 +53,19 @@ def switch(settings: Settings | None) -> None:
     elif _settings is None:
         return
     if settings != _settings:
-        graph_cache.clear()
+        events.switched.announce()
     _settings = settings
     library.core().tfbridge_list_copies(settings is not None and "copies" in settings.log)
     library.core().tfbridge_set_enabled(settings is not None)
 
 
-def current() -> Settings | None:
+def in_force() -> Settings | None:
     return _settings
+
+
+def current() -> Settings | None:
+    """For a call that is made here and now."""
+    return None if kept_out.get() else _settings
 
 
 @contextmanager
@@ -72,18 +81,6 @@ def intercepting(hook: Hook) -> Iterator[None]:
         _hooks.pop(threads.get_ident(), None)
 
 
-def call_for(caller: pipeline.Caller | None, call: Callable[..., Any], *args: Any) -> Any:
-    """Call a function. If TensorFlow prepares the caller's graph meanwhile, the plugin knows whose it is."""
-    thread = threads.get_ident()
-    outer, _callers[thread] = _callers.get(thread), caller
-    try:
-        return call(*args)
-    finally:
-        _callers[thread] = outer
-        if outer is None:
-            del _callers[thread]
-
-
 def ensure_installed() -> None:
     with _installing:
         install()
@@ -93,6 +90,7 @@ def ensure_installed() -> None:
 def install() -> None:
     """Once only: TensorFlow aborts the process when a second plugin registers for the CPU."""
     versions.require_tensorflow()
+    versions.onnxruntime_library()
     core, api = library.core(), library.tensorflow()
     if rivals := _other_plugins():
         raise RuntimeError(
@@ -128,7 +126,7 @@ def _other_plugins() -> list[str]:
 def _after_fork() -> None:
     """The native core has turned itself off. A server that forks its workers before it loads a model gets it back."""
     global _stays_off, _installing
-    _stays_off, _installing = _has_threads, threads.Lock()
+    _stays_off, _installing = _has_threads or private.has_run_ops(), threads.Lock()
     switch(None if _stays_off else _settings)
 
 
@@ -149,6 +147,8 @@ def _handle(event: int, payload: int) -> int:
             return _optimize(layouts.Optimization.from_address(payload))
         if event == Event.GRAPH_MISSED:
             return _note_missed_graph()
+        from ...runtime import controllers
+
         return controllers.handle(Event(event), layouts.Call.from_address(payload))
     return 0
 
@@ -162,16 +162,21 @@ def _optimize(request: Any) -> int:
     if settings is None or private.keeps_optimized_graph(request.caller):
         return 0
     graph = GraphDef.FromString(library.contents(request.graph.contents))
-    if not pipeline.is_new(graph):
+    if not first_sight.is_new(graph):
         return 0
-    with counters.timed("rewrite_ms"):
-        bypass.notice(graph)
-        caller = _callers.get(request.caller)
-        with _facts(request) as facts:
+    bypass.notice(graph)
+    caller = callers.by_thread.get(request.caller)
+    with _facts(request) as facts:
+        if settings.is_tiered and not (caller or first_sight.admits(graph, facts["shapes"], warm_ups.any_running())):
+            return 0
+        loading.load(settings)
+        from . import pipeline
+
+        with counters.timed("rewrite_ms"), nullcontext() if caller else ledger.spending():
             record, result = pipeline.rewrite(graph, facts, settings, caller if caller and caller.owns(graph) else None)
-        if warm_up := warm_ups.running.get(request.caller):
-            warm_up.clusters.update(cluster.name for cluster in record.clusters)
-        return _answer(request, result)
+    if warm_up := warm_ups.running.get(request.caller):
+        warm_up.clusters.update(cluster.name for cluster in record.clusters)
+    return _answer(request, result)
 
 
 def _note_missed_graph() -> int:

@@ -12,7 +12,8 @@ void Apply(const RouteState& state, Route& route) {
   route.chosen = state.chosen;
   route.on_trial = state.on_trial;
   route.review_at = state.review_at;
-  route.usual_nanoseconds = state.usual_nanoseconds;
+  route.shortest_usual = state.shortest_usual;
+  route.longest_usual = state.longest_usual;
   route.unusual_calls_allowed = state.unusual_calls_allowed;
   for (size_t index = 0; index < route.engines.size(); ++index) {
     if (state.dropped_engines >> index & 1) std::atomic_store(&route.engines[index], {});

@@ -83,9 +83,7 @@ bool FrozenWeight::Unchanged(const Inputs& inputs) const {
 }
 
 void Route::NoteTime(int64_t nanoseconds) {
-  constexpr int64_t kFactor = 4, kNoise = 200'000;
-  const int64_t usual = usual_nanoseconds;
-  if (!usual || std::max(usual, nanoseconds) < kFactor * std::min(usual, nanoseconds) + kNoise) return;
+  if (!longest_usual || (shortest_usual <= nanoseconds && nanoseconds <= longest_usual)) return;
   if (++unusual_calls >= unusual_calls_allowed) review_at = 0;
 }
 

@@ -59,7 +59,7 @@ struct Route {
   // Set by Python: see `RouteState`.
   std::atomic<int> chosen{kTensorFlow};
   std::atomic<bool> on_trial{false};
-  std::atomic<int64_t> review_at{0}, usual_nanoseconds{0}, unusual_calls_allowed{0};
+  std::atomic<int64_t> review_at{0}, shortest_usual{0}, longest_usual{0}, unusual_calls_allowed{0};
   std::atomic<int64_t> unusual_calls{0};
 };
 

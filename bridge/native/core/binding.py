@@ -1,18 +1,17 @@
-"""Binds the native core to TensorFlow and ORT."""
+"""Binds the native core to TensorFlow."""
 
 from functools import cache
 
 import tensorflow as tf
 
-from ..engines import ort
 from . import library
 
 
 @cache
 def bind() -> None:
-    """Give the native core the functions of TensorFlow and ORT, and the settings of its nested sessions."""
+    """Give the native core the functions of TensorFlow, and the settings of its nested sessions."""
     core = library.core()
-    if missing := core.tfbridge_bind(library.tensorflow()._handle, ort.table()):
+    if missing := core.tfbridge_bind(library.tensorflow()._handle):
         raise RuntimeError(f"TensorFlow {tf.__version__} lacks {missing.decode()}, which tfbridge needs")
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
     config.intra_op_parallelism_threads = tf.config.threading.get_intra_op_parallelism_threads()

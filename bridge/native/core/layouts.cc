@@ -42,7 +42,7 @@ std::string Describe() {
   S(RouteSpec) F(RouteSpec, id) F(RouteSpec, program) F(RouteSpec, steps) F(RouteSpec, weights)
   F(RouteSpec, weight_count) F(RouteSpec, engines) F(RouteSpec, engine_count) F(RouteSpec, trial_bytes)
   S(RouteState) F(RouteState, chosen) F(RouteState, on_trial) F(RouteState, review_at) F(RouteState, dropped_engines)
-  F(RouteState, usual_nanoseconds) F(RouteState, unusual_calls_allowed)
+  F(RouteState, shortest_usual) F(RouteState, longest_usual) F(RouteState, unusual_calls_allowed)
   S(ArgumentSpec) F(ArgumentSpec, slot) F(ArgumentSpec, position) F(ArgumentSpec, type)
   S(ReadSpec) F(ReadSpec, slot) F(ReadSpec, position) F(ReadSpec, type) F(ReadSpec, handle) F(ReadSpec, fixed_shape)
   F(ReadSpec, leaves_copy_on_read)

@@ -102,7 +102,8 @@ RouteSpec = _structure(
     **_integers("engine_count trial_bytes"),
 )
 RouteState = _structure(
-    "RouteState", **_integers("chosen on_trial review_at dropped_engines usual_nanoseconds unusual_calls_allowed")
+    "RouteState",
+    **_integers("chosen on_trial review_at dropped_engines shortest_usual longest_usual unusual_calls_allowed"),
 )
 ArgumentSpec = _structure("ArgumentSpec", **_integers("slot position type"))
 ReadSpec = _structure(

@@ -14,7 +14,8 @@ PATH = Path(__file__).parents[1] / "libtfbridge.so"
 
 _P = c_void_p
 _CORE = {
-    "tfbridge_bind": (c_char_p, _P, _P),
+    "tfbridge_bind": (c_char_p, _P),
+    "tfbridge_bind_ort": (None, _P),
     "tfbridge_open_gate": (None, Handler),
     "tfbridge_bind_python": (c_char_p, _P),
     "tfbridge_note_collection": (None, py_object, py_object),

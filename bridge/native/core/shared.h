@@ -118,7 +118,8 @@ struct RouteState {
   int64_t on_trial;         // Calls run in every engine and in TensorFlow, and Python sees the results.
   int64_t review_at;        // Python sees the first call after this many.
   int64_t dropped_engines;  // A bit mask.
-  int64_t usual_nanoseconds, unusual_calls_allowed;
+  int64_t shortest_usual, longest_usual;  // A call's nanoseconds. Both are 0 if no call is to count as unusual.
+  int64_t unusual_calls_allowed;
 };
 
 // A direct call keeps its tensors in numbered slots. These say what fills each.

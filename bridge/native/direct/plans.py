@@ -12,7 +12,6 @@ import numpy as np
 import tensorflow as tf
 
 from ... import private
-from ...translators.graphdef.nodes import NodeDef
 from ..core import binding, layouts, library
 from ..core.layouts import Mode
 from ..host import eager
@@ -21,7 +20,7 @@ from ..host import eager
 class NativeCluster:
     """Keeps a cluster alive, as a kernel does. Kernels of the same node share it."""
 
-    def __init__(self, node: NodeDef, standalone: bool = False) -> None:
+    def __init__(self, node: tf.compat.v1.NodeDef, standalone: bool = False) -> None:
         """A `standalone` cluster runs while the bridge is off too, and is not counted in `stats()`."""
         graph, types = node.attr["subgraph"].s, node.attr["Tout"].list.type
         self.output_count = len(types)

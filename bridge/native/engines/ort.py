@@ -1,7 +1,6 @@
 """ONNX Runtime's C API. `import onnxruntime` would load a second copy, whose sessions the kernel cannot run."""
 
 import ctypes
-import importlib.util
 import itertools
 import os
 import weakref
@@ -10,17 +9,14 @@ from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ... import forks, machine, private
+from ... import forks, machine, private, versions
 from ...translators.basics.dtypes import ONNX_TYPES
 from ..core import library
 from . import own_ops
-
-API_VERSION = 23
 
 #: Positions in the append-only `OrtApi` table.
 _SLOTS = {
@@ -97,12 +93,7 @@ class OrtError(RuntimeError):
     pass
 
 
-def library_path() -> Path:
-    spec = importlib.util.find_spec("onnxruntime")
-    paths = sorted(Path(spec.origin).parent.glob("capi/libonnxruntime.so*")) if spec and spec.origin else []
-    if not paths:
-        raise RuntimeError(f"tfbridge found no ONNX Runtime C library; pip install 'onnxruntime>=1.{API_VERSION}'")
-    return paths[-1]
+library_path = versions.onnxruntime_library
 
 
 @cache
@@ -113,9 +104,9 @@ def _base() -> tuple[Any, str]:
     get_base.restype = ctypes.POINTER(c_void_p)
     get_api, get_version = get_base()[:2]
     found = ctypes.CFUNCTYPE(c_char_p)(get_version)().decode()
-    if tuple(map(int, found.split(".")[:2])) < (1, API_VERSION):
-        raise RuntimeError(f"tfbridge needs ONNX Runtime 1.{API_VERSION} or later, and found {found}")
-    return ctypes.CFUNCTYPE(ctypes.POINTER(c_void_p), ctypes.c_uint32)(get_api)(API_VERSION), found
+    api = ctypes.CFUNCTYPE(ctypes.POINTER(c_void_p), ctypes.c_uint32)(get_api)(versions.ORT_API_VERSION)
+    library.core().tfbridge_bind_ort(api)
+    return api, found
 
 
 def table() -> Any:

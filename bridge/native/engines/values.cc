@@ -115,7 +115,9 @@ Owned<TF_Tensor> Duplicate(const TF_Tensor* tensor) {
 
 Owned<TF_Tensor> TensorLike(const OrtValue* value, int type) { return NewTensor(type, TensorDims(value, type)); }
 
-void ReleaseAdopted(void*, size_t, void* value) { ort::ReleaseValue(static_cast<OrtValue*>(value)); }
+void ReleaseAdopted(void*, size_t, void* value) {
+  if (value) ort::ReleaseValue(static_cast<OrtValue*>(value));
+}
 
 Owned<TF_Tensor> Adopt(Owned<OrtValue> value, int type) {
   const auto dims = TensorDims(value.get(), type);

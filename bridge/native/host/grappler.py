@@ -7,11 +7,11 @@ from functools import cache
 from typing import Any
 
 from ... import private
-from ...translators.lookup.probe import PartialShape
 from ..core import gate, library
 from ..core.layouts import Buffer
 from ..core.library import checked
 
+PartialShape = tuple[int | None, ...] | None
 _BUFFER = ctypes.POINTER(Buffer)
 
 

@@ -71,16 +71,19 @@ TFBRIDGE_EXPORT int tfbridge_call_with_item(Offer* offer, void** result,
 }
 
 // Returns the name of a function that this TensorFlow lacks, or null.
-TFBRIDGE_EXPORT const char* tfbridge_bind(void* tensorflow, void* const* ort_api) {
+TFBRIDGE_EXPORT const char* tfbridge_bind(void* tensorflow) {
 #define X(name, result, parameters)                                               \
   tf::name = reinterpret_cast<decltype(tf::name)>(dlsym(tensorflow, "TF_" #name)); \
   if (!tf::name) return "TF_" #name;
   TFBRIDGE_TF_FUNCTIONS(X)
 #undef X
+  return nullptr;
+}
+
+TFBRIDGE_EXPORT void tfbridge_bind_ort(void* const* ort_api) {
 #define X(slot, name, result, parameters) ort::name = reinterpret_cast<decltype(ort::name)>(ort_api[slot]);
   TFBRIDGE_ORT_FUNCTIONS(X)
 #undef X
-  return nullptr;
 }
 
 TFBRIDGE_EXPORT int tfbridge_fill_buffer(TF_Buffer* buffer, const char* bytes, size_t length) {

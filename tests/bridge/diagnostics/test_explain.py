@@ -23,7 +23,7 @@ def test_explanation_is_what_the_bridge_then_does(x, policy):
     traced = tf.function(split)
     explanation = tfbridge.explain(traced, x, **settings)
     with bridged(**settings):
-        traced(x)
+        tfbridge.warm_up(traced, x)
         assert [each.nodes for each in explanation.clusters] == [list(each.nodes) for each in clusters()]
         assert sorted((each.name, each.op, each.reason) for each in explanation.declined) == sorted(declined())
         stats = tfbridge.stats()

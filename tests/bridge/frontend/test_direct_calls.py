@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.eager import cancellation, context
+from tensorflow.python.eager import cancellation, context, record
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
 from tensorflow.python.framework import op_callbacks
 
@@ -20,7 +20,8 @@ from support.bridge import assert_close, assert_offloaded, bridged, decide_call_
 from support.cases import aligned, floats
 from support.updates import UPDATES
 from tfbridge import logs, private
-from tfbridge.frontend.calls import chooser, wrappers, xla
+from tfbridge.frontend.calls import wrappers, xla
+from tfbridge.runtime import race
 
 X = floats(2, 24)
 
@@ -191,6 +192,9 @@ SCOPES = {
     "profiler": lambda folder: tf.profiler.experimental.Profile(str(folder)),
     "async": lambda _: context.execution_mode(context.ASYNC),
     "cancellable": lambda _: cancellation.CancellationManagerContext(cancellation.CancellationManager()),
+    "variable watcher": lambda _: record.VariableWatcher(),
+    "graph trace": lambda _: undone(tf.summary.trace_on, tf.summary.trace_off),
+    "untouched": lambda _: tfbridge.untouched(),
     "disabled": lambda _: tfbridge.disabled(),
 }
 
@@ -205,7 +209,7 @@ def test_it_steps_aside(dispatched, scope, tmp_path):
             result = f(x).numpy()
         assert dispatched
         assert_close(result, expected)
-        if scope in ("disabled", "cancellable"):  # The untouched function has no cluster at all.
+        if scope in ("disabled", "untouched", "cancellable"):  # The untouched function has no cluster at all.
             assert (tfbridge.stats().backend_runs, tfbridge.stats().tensorflow_runs) == (1, 0)
         assert_direct(dispatched, lambda: f(x), expected)
 
@@ -283,19 +287,19 @@ def test_the_whole_call_races_the_untouched_function(dispatched, monkeypatch, br
     with bridged(policy="auto", min_cluster_size=2):
         f = tf.function(fn)
         assert_close(tfbridge.warm_up(f, X), fn(X))
+        opening = "<lambda> ran 4.0× faster" if bridged_wins else "<lambda> stayed in TensorFlow"
+        assert str(tfbridge.report()).startswith(opening)
         tfbridge.reset_stats(), dispatched.clear()
         assert_close([f(X) for _ in range(5)], [fn(X)] * 5)
         assert (tfbridge.stats().backend_runs, len(dispatched)) == ((5, 0) if bridged_wins else (0, 5))
         assert tfbridge.stats().tensorflow_runs == 0  # A loss does not even cost the fallback.
         assert activity().path == ("direct" if bridged_wins else "untouched")
-        opening = "<lambda> ran 4.0× faster" if bridged_wins else "<lambda> stayed in TensorFlow"
-        assert str(tfbridge.report()).startswith(opening)
 
 
 def test_side_effects_happen_once_and_a_loser_gets_a_rematch(monkeypatch):
     decide_cluster_races(monkeypatch)
     seconds = decide_call_races(monkeypatch, 2e-3, 1e-3)
-    monkeypatch.setattr(chooser, "_RACE_SHARE", 100.0)
+    monkeypatch.setattr(race, "_REMATCH_SHARE", 100.0)
     total = tf.Variable(tf.zeros([2, 24]))
 
     def train_step(x):
@@ -329,7 +333,7 @@ def test_a_step_with_side_effects_skips_the_search_for_its_trace(monkeypatch, br
     with bridged(policy="auto"):
         f, calls = tf.function(step), 1
         f(X, 1.0)
-        while activity().speedup is None and calls < 2000:
+        while (calls < 6 or activity().speedup is None) and calls < 2000:
             tfbridge.warm_up(f, X, 1.0)
             calls += 1
         assert activity().path == ("clustered" if bridged_wins else "untouched")
@@ -382,7 +386,7 @@ def test_one_threads_warm_up_leaves_another_threads_calls_alone():
         other.start(), inside.wait()
         try:
             function(layer()[1])(X)
-            assert (tfbridge.stats().compilations, tfbridge.stats().tensorflow_runs) == (0, 1)
+            assert (tfbridge.stats().compilations, tfbridge.stats().graphs) == (0, 0)
         finally:
             done.set(), other.join()
 

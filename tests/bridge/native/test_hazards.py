@@ -193,7 +193,7 @@ def test_a_busy_interpreter_and_a_main_thread_that_has_returned():
         import ctypes, threading, time, tensorflow as tf, tfbridge
         from tfbridge.runtime import background
 
-        tfbridge.enable()
+        tfbridge.enable(wrap_calls=False, min_cluster_size=1)
         f, x = tf.function(lambda x: tf.sin(x) + 1), tf.ones(8)
         f.get_concrete_function(x)
 
@@ -259,6 +259,6 @@ def test_the_fallback_needs_no_static_shapes():
         return tape.gradient(loss, k)
 
     k = np.eye(6) + 0.1
-    with bridged(policy="auto"):
+    with bridged(policy="auto", wrap_calls=False):
         assert_close(function(gradient)(k), np.linalg.inv(k + 0.1 * np.eye(6)) / 2)
         assert tfbridge.stats().tensorflow_runs > 0

@@ -9,7 +9,15 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from support.bridge import assert_close, bridged, clusters, decide_cluster_races, function, skip_call_races
+from support.bridge import (
+    afford_everything,
+    assert_close,
+    bridged,
+    clusters,
+    decide_cluster_races,
+    function,
+    skip_call_races,
+)
 from support.cases import floats
 from tfbridge import logs, private
 from tfbridge.native.core.layouts import TENSORFLOW
@@ -24,7 +32,7 @@ def clock(monkeypatch):
     """Decides the races, in place of the real times: seconds for the backend (0) and for TensorFlow."""
     seconds = decide_cluster_races(monkeypatch)
     monkeypatch.setattr(logs, "_warned", set())
-    skip_call_races(monkeypatch)
+    skip_call_races(monkeypatch), afford_everything(monkeypatch)
     return seconds
 
 
@@ -41,7 +49,7 @@ def test_tensorflow_answers_while_the_backend_compiles(clock):
     with bridged(policy="auto"):
         background.submit(release.wait)
         try:
-            assert answers(f, 3) == 0 and tfbridge.stats().compilations == 0
+            assert answers(f, 6) == 0 and tfbridge.stats().compilations == 0
         finally:
             release.set()
         background.wait()
@@ -64,7 +72,7 @@ def test_warm_up_settles_in_one_call(clock):
 
 
 def test_the_slower_engine_loses_and_gets_a_rematch(clock, monkeypatch):
-    monkeypatch.setattr(race, "_TRIAL_SHARE", 0.5)
+    monkeypatch.setattr(race, "_REMATCH_SHARE", 0.5)
     clock[0] = 2e-2
     f = function(lambda x: tf.sin(x) + 1)
     with bridged(policy="auto"):
@@ -102,7 +110,7 @@ def test_an_output_that_is_only_rounding_is_no_mismatch(clock):
 
 def test_a_close_race_takes_more_rounds_and_a_failed_guard_loses():
     def rounds(seconds):
-        contest = race.Race()
+        contest = race.Race(cold_rounds=1)
         return next((n, winner) for n in range(1, 99) if (winner := contest.record(seconds)) is not None)
 
     assert rounds({0: 1e-3, TENSORFLOW: 2e-3}) == (4, 0)

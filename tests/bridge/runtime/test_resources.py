@@ -26,7 +26,7 @@ from tfbridge.compile import weight_store
 from tfbridge.native.core import layouts, library
 from tfbridge.native.core.layouts import TENSORFLOW
 from tfbridge.native.engines import ort
-from tfbridge.runtime import background, controllers, race, routes
+from tfbridge.runtime import background, controllers, race
 from tfbridge.translators import Builder
 from tfbridge.translators.basics.dtypes import FLOAT32
 from tfbridge.translators.ir.model import write
@@ -109,7 +109,7 @@ def test_nothing_is_compiled_for_a_shape_that_is_seen_once(monkeypatch):
         background.wait()
         return tfbridge.stats().compilations
 
-    with bridged(policy="auto"):
+    with bridged(policy="auto", wrap_calls=False):
         f = function(lambda x: tf.sin(x) + 1, tf.TensorSpec([None]))
         assert [compilations(1, 2, 3), compilations(2)] == [0, 1]
         assert [compilations(*range(10, 17)), compilations(17), compilations(*range(20, 40))] == [1, 2, 2]
@@ -147,7 +147,7 @@ def test_calls_of_another_cost_bring_a_rematch(monkeypatch):
         tfbridge.warm_up(f, floats(8))
         assert clusters()[0].engine == "cpu"
         seconds[TENSORFLOW] = 5e2
-        for _ in range(routes._UNUSUAL_CALLS + 6):
+        for _ in range(race._UNUSUAL_CALLS + 6):
             f(floats(8))
         assert clusters()[0].engine == "tensorflow"
 
