@@ -125,6 +125,9 @@ LARGEST_FFT_TABLE = 1 << 21
 SEGMENT_PART, MOST_SEGMENT_PARTS = 1 << 20, 256
 #: An image with more channels than RGBA is a feature map, and is resized channels first, as convolutions have it.
 PICTURE_CHANNELS = 4
+#: A factorisation or a solve is written out, at some ten nodes a row, for at most this many rows. On backend cpu,
+#: TensorFlow's own kernel is the better choice much sooner. Estimates.
+MOST_ELIMINATED_ROWS, MOST_ELIMINATED_ROWS_ON_CPU = 256, 12
 
 # Attention. On a Xeon with AVX-512 and ORT 1.32, fusion took 5% off a layer with a boolean mask and 128 tokens.
 

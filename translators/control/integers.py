@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..basics.dtypes import INT64
+from ..basics.dtypes import INT64, PARTS
 from ..basics.errors import require
 from ..ir.builder import Builder
 from ..ir.values import Value
@@ -144,4 +144,6 @@ def reshape(b: Builder, x: Value, shape: Sequence[Dim]) -> Value:
     """`b.reshape`, for a shape that may turn out to hold a 0."""
     if not any(map(from_data, shape)):
         return b.reshape(x, shape)
+    if x.dtype in PARTS:
+        return b.as_complex(reshape(b, b.as_pairs(x), [*shape, 2]))
     return b.op("Reshape", x, b.dims(shape), shape=shape, allowzero=1)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from ..basics.dtypes import BOOL, FLOAT32, HALVES, INT32, INT64, PARTS, from_tensorflow
+from ..basics.dtypes import BOOL, FLOAT32, HALVES, INT32, INT64, from_tensorflow
 from ..basics.errors import Unsupported, require
 from ..graphdef import nodes
 from ..graphdef.nodes import NodeDef
@@ -51,8 +51,6 @@ def _held_as(dtype: int) -> np.dtype | None:
     if dtype == VARIANT:
         return None
     result = from_tensorflow(dtype)
-    if result in PARTS:
-        raise Unsupported(f"lists of {result} tensors are not translated")
     return FLOAT32 if result in HALVES else result
 
 

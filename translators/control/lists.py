@@ -16,6 +16,7 @@ from ..basics.dtypes import INT64
 from ..basics.errors import Invalid, Unsupported
 from ..ir.builder import Builder
 from ..ir.values import Value
+from ..ops.complex import partwise
 from ..ops.indexing import scatter_rows
 from ..sizes.symbolic import Dim, Shape, never_negative, same
 from . import integers
@@ -329,8 +330,10 @@ def _padded(b: Builder, x: Value, length: Dim) -> Value:
 def _first_rows(b: Builder, x: Value, count: Dim) -> Value:
     if same(x.shape[0], count):
         return x
-    return b.op("Slice", x, b.dims([0]), b.dims([count]), b.dims([0]), shape=[count, *x.shape[1:]])
+    bounds = [b.dims([each]) for each in (0, count, 0)]
+    return partwise(b, lambda rows: b.op("Slice", rows, *bounds, shape=[count, *rows.shape[1:]]), x)
 
 
 def _reversed(b: Builder, x: Value) -> Value:
-    return b.op("Slice", x, *(b.dims([each]) for each in (-1, -(2**62), 0, -1)), shape=x.shape)
+    bounds = [b.dims([each]) for each in (-1, -(2**62), 0, -1)]
+    return partwise(b, lambda rows: b.op("Slice", rows, *bounds, shape=rows.shape), x)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..basics.dtypes import BOOL, FLOAT32
+from ..basics.dtypes import BOOL, FLOAT32, PARTS
 from ..ir.builder import Builder
 from ..ir.values import Body, Node, Value, ordered
 from ..sizes.symbolic import Dim, Symbolic, same
@@ -43,6 +43,8 @@ class OpenBody:
         self._swap()
 
     def parameter(self, dtype: np.dtype, shape: Sequence[Dim]) -> Value:
+        if dtype in PARTS:
+            return self._b.as_complex(self.parameter(PARTS[dtype], [*shape, 2]))
         value = self._b.value(dtype, shape)
         self._inside.add(value)
         return value

@@ -35,6 +35,9 @@ class Turn:
 
     def carry(self, first: Value, current: Value, following: Value, shape: Sequence[Dim] | None = None) -> Value:
         """The value after the last turn."""
+        if first.dtype in PARTS:
+            first, current, following = map(self.b.as_pairs, (first, current, following))
+            return self.b.as_complex(self.carry(first, current, following, None if shape is None else [*shape, 2]))
         last = self.b.value(first.dtype, first.shape if shape is None else shape, producer=self.node)
         self.carried.append((first, current, following, last))
         return last
@@ -42,6 +45,8 @@ class Turn:
     def record(self, value: Value) -> Value:
         """The stack of a value over all turns."""
         b, shape = self.b, [self.count, *value.shape]
+        if value.dtype in PARTS:
+            return b.as_complex(self.record(b.as_pairs(value)))
         if self.open_body.computes(value.shape):
             raise Unsupported("a list's elements change their shape from turn to turn")
         if value not in self.recorded:

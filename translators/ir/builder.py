@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..basics.dtypes import INT64, PARTS, as_pairs
+from ..basics.dtypes import FLOAT32, INT64, PARTS, as_pairs
 from ..basics.errors import require
 from ..sizes import symbolic
 from ..sizes.symbolic import Dim, ceil_div, product, same, same_shape
@@ -146,8 +146,11 @@ class Builder(Emitter):
         """Constant padding, with a (before, after) pair for each axis."""
         if all(same(width, 0) for pair in widths for width in pair):
             return x
-        if x.dtype in PARTS and isinstance(element, int) and element == 0:
-            return self.as_complex(self.pad(self.as_pairs(x), [*widths, (0, 0)]))
+        if x.dtype in PARTS:
+            zeros = self.as_complex(self.pad(self.as_pairs(x), [*widths, (0, 0)]))
+            if isinstance(element, int) and element == 0:
+                return zeros
+            return self.Where(self.pad(self.full(x.shape, 1, FLOAT32), widths) > 0, zeros, element)
         shape = [size + before + after for size, (before, after) in zip(x.shape, widths)]
         fill = element if isinstance(element, Value) else self.const(element, x.dtype)
         if x.empty:
@@ -174,9 +177,19 @@ class Builder(Emitter):
         """A matrix product with broadcast batches. Both operands have rank 2 or more."""
         require(x.shape[-1] == y.shape[-2], f"matrices {list(x.shape)} and {list(y.shape)} do not multiply")
         shape = (*broadcast(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1])
-        if x.dtype not in PARTS and (x.empty or y.empty):
+        if x.empty or y.empty:
             return self.full(shape, 0, x.dtype)
         return self.op("MatMul", x, y, shape=shape)
+
+    def _elementwise(self, op: str, *operands: Operand, **attrs: Any) -> Value:
+        """Sums and selections treat the two parts of a complex number alike."""
+        typed = operands[1:] if op == "Where" else operands
+        dtype = next(operand.dtype for operand in typed if isinstance(operand, Value))
+        if dtype not in PARTS or op not in ("Add", "Neg", "Sub", "Where"):
+            return super()._elementwise(op, *operands, **attrs)
+        pairs = [self.as_pairs(x if isinstance(x, Value) else self.const(x, dtype)) for x in typed]
+        conditions = [self.unsqueeze(x, x.rank) for x in operands[: len(operands) - len(typed)] if isinstance(x, Value)]
+        return self.as_complex(super()._elementwise(op, *conditions, *pairs))
 
     def flatten(self, x: Value) -> Value:
         return self.reshape(x, [product(x.shape)])
@@ -189,7 +202,7 @@ class Builder(Emitter):
         return x.producer.inputs[0]
 
     def as_complex(self, pairs: Value) -> Value:
-        """The inverse of `as_pairs`. Only the methods that just move elements take the result."""
+        """The inverse of `as_pairs`. Only sums, and what just moves elements, take the result."""
         dtype = next(whole for whole, part in PARTS.items() if part == pairs.dtype)
         return self.value(dtype, pairs.shape[:-1], producer=Node("Complex", [pairs], {}))
 

@@ -1,35 +1,37 @@
 """Sums, products, powers, extremes and biases."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from .. import tuning
+from ..basics.dtypes import PARTS
 from ..basics.errors import Unsupported, require
 from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from .complex import multiply, partwise
-from .elementary import log1p
+from ..sizes.symbolic import Shape
+from .complex import conjugate, multiply, partwise
+from .elementary import exp, log, log1p
 from .operands import broadcast_shape, require_same_shape, unless_zero
 
 
 @translates("Add", "AddV2")
 def add(b: Builder, x: Value, y: Value) -> Value:
     broadcast_shape(x, y)
-    return partwise(b, b.Add, x, y)
+    return x + y
 
 
 @translates("Sub")
 def sub(b: Builder, x: Value, y: Value) -> Value:
     broadcast_shape(x, y)
-    return partwise(b, b.Sub, x, y)
+    return x - y
 
 
 @translates("AddN")
 def add_n(b: Builder, xs: list[Value]) -> Value:
     require_same_shape(*xs)
-    return partwise(b, lambda *terms: reduce(b.Add, terms), *xs)
+    return reduce(b.Add, xs)
 
 
 @translates("Mul")
@@ -48,6 +50,8 @@ def mul_no_nan(b: Builder, x: Value, y: Value) -> Value:
 def squared_difference(b: Builder, x: Value, y: Value) -> Value:
     broadcast_shape(x, y)
     difference = x - y
+    if x.dtype in PARTS:
+        return multiply(b, conjugate(b, difference), difference)
     return difference * difference
 
 
@@ -66,6 +70,8 @@ def xlog1py(b: Builder, x: Value, y: Value) -> Value:
 @translates("Pow")
 def power(b: Builder, x: Value, y: Value) -> Value:
     shape = broadcast_shape(x, y)
+    if x.dtype in PARTS:
+        return _complex_power(b, x, y, shape)
     if x.dtype.kind != "i":
         return b.Pow(x, y)
     if not all(shape):
@@ -85,6 +91,13 @@ def power(b: Builder, x: Value, y: Value) -> Value:
         if bit.constant is None or bit.constant.any():
             factors.append(x if bit.constant is not None and bit.constant.all() else (x - 1) * bit + 1)
     return b.expand(reduce(b.Mul, factors or [b.const(1, x.dtype)]), shape)
+
+
+def _complex_power(b: Builder, x: Value, y: Value, shape: Shape) -> Value:
+    exponent = y.constant.item() if y.constant is not None and y.constant.size == 1 else None
+    if exponent not in (1, 2, 3, 4):
+        return exp(b, multiply(b, y, log(b, x)))
+    return b.expand(reduce(partial(multiply, b), [x] * int(exponent.real)), shape)
 
 
 @translates("Maximum")
@@ -116,7 +129,7 @@ def clip_by_value(b: Builder, x: Value, low: Value, high: Value) -> Value:
 def bias_add(b: Builder, x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
     axis = _channel_axis(x, data_format)
     require(bias.shape == (x.shape[axis],), f"a bias of shape {list(bias.shape)} does not fit {list(x.shape)}")
-    return partwise(b, lambda left, right: left + b.unsqueeze(right, *range(1, x.rank - axis)), x, bias)
+    return x + b.unsqueeze(bias, *range(1, x.rank - axis))
 
 
 @translates("BiasAddGrad")

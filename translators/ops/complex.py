@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ..basics.dtypes import PARTS
-from ..basics.errors import Unsupported
+from ..basics.errors import Unsupported, require
 from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.elementwise import broadcast
 from ..ir.values import Value
-from ..sizes.symbolic import same
+from ..sizes.symbolic import hint, same
+from .data_guards import guard_finite
 from .operands import broadcast_shape
 
 
@@ -43,6 +44,38 @@ def multiply(b: Builder, x: Value, y: Value) -> Value:
         return x * y
     (p, q), (r, s) = parts(b, x), parts(b, y)
     return _finite(b, p * r - q * s, p * s + q * r)
+
+
+def conjugate(b: Builder, x: Value) -> Value:
+    """Of a tensor that may be real."""
+    if x.dtype not in PARTS:
+        return x
+    real, imaginary = parts(b, x)
+    return join(b, real, -imaginary)
+
+
+def matrix_product(b: Builder, x: Value, y: Value) -> Value:
+    """`b.matmul` for tensors that may be complex: one real product, for which only the smaller operand is copied."""
+    if x.dtype not in PARTS or x.empty or y.empty:
+        return b.matmul(x, y)
+    (*by_x, rows, depth), (*by_y, inner, columns) = x.shape, y.shape
+    require(depth == inner, f"matrices {list(x.shape)} and {list(y.shape)} do not multiply")
+    if y.constant is not None or (x.constant is None and hint(y.size) <= hint(x.size)):
+        # Each number r + si becomes the block [[r, s], [-s, r]].
+        real, imaginary = parts(b, y)
+        lines = [b.reshape(b.as_pairs(z), [*by_y, inner, 1, 2 * columns]) for z in (y, join(b, -imaginary, real))]
+        blocks = b.reshape(b.concat(lines, y.rank - 1), [*by_y, 2 * inner, 2 * columns])
+        product = b.matmul(b.reshape(b.as_pairs(x), [*by_x, rows, 2 * depth]), blocks)
+        result = b.reshape(product, [*product.shape[:-1], columns, 2])
+    else:
+        # With x = p + qi, it is p y + (q y) i.
+        stacked = b.concat(parts(b, x), x.rank - 2)
+        product = b.matmul(stacked, b.reshape(b.as_pairs(y), [*by_y, inner, 2 * columns]))
+        both = b.as_complex(b.reshape(product, [*product.shape[:-1], columns, 2]))
+        (a, c), (d, e) = (parts(b, b.slice(both, {-2: (start, start + rows)})) for start in (0, rows))
+        return _finite(b, a - e, c + d)
+    guard_finite(b, result)
+    return b.as_complex(result)
 
 
 def divide(b: Builder, x: Value, y: Value) -> Value:
@@ -85,8 +118,7 @@ def imaginary_part(b: Builder, z: Value) -> Value:
 
 @translates("Conj")
 def conj(b: Builder, z: Value) -> Value:
-    real, imaginary = parts(b, z)
-    return join(b, real, -imaginary)
+    return conjugate(b, z)
 
 
 @translates("ComplexAbs")
@@ -94,3 +126,12 @@ def complex_abs(b: Builder, z: Value) -> Value:
     real, imaginary, scale = _scaled(b, z)
     b.guard(~b.IsNaN(scale))  # An infinite part beats a NaN.
     return b.Sqrt(real * real + imaginary * imaginary) * scale
+
+
+def square_root(b: Builder, z: Value) -> Value:
+    """The principal root. Its larger part comes from a sum that cannot cancel, and the other from their product."""
+    real, imaginary = parts(b, z)
+    larger = b.Sqrt(b.Abs(real) * 0.5 + complex_abs(b, z) * 0.5)
+    smaller = b.Abs(imaginary) / b.Max(larger * 2, np.finfo(real.dtype).tiny)
+    sign = 1 - b.cast(imaginary + b.Reciprocal(imaginary) < 0, real.dtype) * 2  # -0 counts.
+    return _finite(b, b.Where(real < 0, smaller, larger), b.Where(real < 0, larger, smaller) * sign)

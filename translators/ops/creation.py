@@ -109,6 +109,12 @@ def one_hot(b: Builder, indices: Value, depth: Static, on: Value, off: Value, *,
     indices = indices if indices.dtype == INT64 else b.cast(indices, INT32)
     classes = b.reshape(b.arange(count, indices.dtype), [count, *[1] * (indices.rank - axis)])
     hits = b.Equal(b.unsqueeze(indices, axis), classes)
-    if on.constant is not None and off.constant is not None and on.constant == 1 and off.constant == 0:
+    if (
+        on.constant is not None
+        and off.constant is not None
+        and on.constant == 1
+        and off.constant == 0
+        and on.dtype.kind != "c"
+    ):
         return b.cast(hits, on.dtype)
     return b.Where(hits, on, off)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from ..basics.dtypes import PARTS
 from ..basics.errors import Unsupported, require
 from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.elementwise import broadcast
 from ..ir.values import Value
 from ..sizes.symbolic import Dim, product
+from .complex import matrix_product, multiply
 from .reductions import sum_over
 
 #: A letter of the equation, or the position of an axis within an ellipsis, counted from its end.
@@ -28,8 +28,6 @@ class Term(NamedTuple):
 
 @translates("Einsum")
 def einsum(b: Builder, inputs: list[Value], *, equation: str) -> Value:
-    if inputs[0].dtype in PARTS:
-        raise Unsupported(f"backend {b.target.name} has no MatMul kernel for {inputs[0].dtype}")
     terms, output = _parse(equation, inputs)
     terms = [_diagonal(b, term) for term in terms]
     wanted = list(dict.fromkeys(output))
@@ -101,12 +99,13 @@ def _contract(b: Builder, x: Term, y: Term, wanted: list[Label]) -> Term:
     columns = [label for label in y.labels if label not in x.labels]
     if not inner or not (rows or columns):
         labels = wanted + inner
-        return _keep(b, Term(_arranged(b, x, labels) * _arranged(b, y, labels), labels), wanted)
+        return _keep(b, Term(multiply(b, _arranged(b, x, labels), _arranged(b, y, labels)), labels), wanted)
     batch = [label for label in wanted if label in x.labels and label in y.labels]
     # Against a single matrix, MatMul takes any number of leading axes as they are.
     height = x.sizes(rows) if rows and not batch else [product(x.sizes(rows))]
     depth, width = product(x.sizes(inner)), product(y.sizes(columns))
-    result = b.matmul(
+    result = matrix_product(
+        b,
         b.reshape(_arranged(b, x, batch + rows + inner), [*x.sizes(batch), *height, depth]),
         b.reshape(_arranged(b, y, batch + inner + columns), [*y.sizes(batch), depth, width]),
     )

@@ -4,14 +4,17 @@ ORT's `Where` costs as much as ten multiplications, so the formulas avoid branch
 """
 
 import math
+from collections.abc import Callable
 
 from ..basics.dtypes import FLOAT32, FLOAT64, PARTS
 from ..basics.errors import Unsupported
 from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from .complex import join, parts
+from .complex import complex_abs, join, parts
 from .operands import broadcast_shape, kernel_or, labelled, zero_like
+
+_Function = Callable[[Builder, Value], Value]
 
 # Pi in two pieces. The first is short, so its small multiples are exact; sin(pi) is what float64 drops of pi.
 _PI_HEAD = round(math.pi * 2**45) / 2**45
@@ -35,7 +38,11 @@ def expm1(b: Builder, x: Value) -> Value:
 
 @translates("Log")
 def log(b: Builder, x: Value) -> Value:
-    return b.Log(x)
+    if x.dtype not in PARTS:
+        return b.Log(x)
+    size = complex_abs(b, x)
+    b.guard(size < math.inf)
+    return join(b, b.Log(size), angle(b, x))
 
 
 @translates("Log1p")
@@ -48,11 +55,16 @@ def log1p(b: Builder, x: Value) -> Value:
 
 @translates("Sin")
 def sin(b: Builder, x: Value) -> Value:
+    if x.dtype in PARTS:
+        return _complex_wave(b, x, sin, cos)
     return _exact_near_roots(b, x, b.Sin(x), 0)
 
 
 @translates("Cos")
 def cos(b: Builder, x: Value) -> Value:
+    if x.dtype in PARTS:
+        return _complex_wave(b, x, cos, lambda b, x: -sin(b, x))
+
     def formula() -> Value:
         # The mending replaces this where it is 0 / 0, but only in float64.
         if x.dtype != FLOAT64:
@@ -60,6 +72,13 @@ def cos(b: Builder, x: Value) -> Value:
         return b.Sin(x * 2) / (b.Sin(x) * 2)
 
     return _exact_near_roots(b, x, kernel_or(b, "Cos", x, formula), -0.5)
+
+
+def _complex_wave(b: Builder, z: Value, wave: _Function, slope: _Function) -> Value:
+    real, imaginary = parts(b, z)
+    growth = cosh(b, imaginary)
+    b.guard(growth + b.Abs(real) < math.inf)
+    return join(b, wave(b, real) * growth, slope(b, real) * sinh(b, imaginary))
 
 
 def _exact_near_roots(b: Builder, x: Value, result: Value, phase: float) -> Value:

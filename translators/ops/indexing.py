@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..basics.dtypes import INT32, INT64
+from ..basics.dtypes import INT32, INT64, PARTS
 from ..basics.errors import Unsupported, require
 from ..ir.builder import Builder
 from ..ir.values import Value
@@ -60,7 +60,9 @@ def scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, reduction: s
     """Combine `updates[i]` into `x[rows[i]]`, in order. `rows` is a vector of indices that are in range."""
     if updates.empty:
         return x
-    if reduction == "none" and x.dtype.kind != "c" and b.foldable(x, rows, updates):
+    if x.dtype in PARTS and reduction in ("none", "add"):
+        return b.as_complex(scatter_rows(b, b.as_pairs(x), rows, b.as_pairs(updates), reduction))
+    if reduction == "none" and b.foldable(x, rows, updates):
         assert x.known is not None and rows.known is not None and updates.known is not None
         result = x.known.astype(np.result_type(x.known, updates.known))
         for row, update in zip(rows.known, updates.known.astype(result.dtype)):

@@ -6,7 +6,7 @@ from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.elementwise import broadcast
 from ..ir.values import Value
-from .complex import parts, partwise
+from .complex import parts
 from .operands import broadcast_shape, require_same_shape
 
 
@@ -71,8 +71,6 @@ def select_v2(b: Builder, condition: Value, x: Value, y: Value) -> Value:
     shape = broadcast_shape(condition, x, y, most_runs=8)
     if condition.constant is not None and (condition.constant.all() or not condition.constant.any()):
         return b.expand(x if condition.constant.all() else y, shape)
-    if x.dtype in PARTS:
-        return partwise(b, lambda *pairs: b.Where(b.unsqueeze(condition, condition.rank), *pairs), x, y)
     if x.dtype == BOOL:
         return (condition & x) | (~condition & y)
     if x.dtype == UINT64:  # It has no kernel, and no wider type.

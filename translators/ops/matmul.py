@@ -4,27 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..basics.dtypes import PARTS
 from ..basics.errors import Unsupported, require
 from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Value
 from .activations import fused
+from .complex import conjugate, matrix_product
 from .data_guards import guard_finite
 from .operands import require_same_shape
 
 
-def _multiply(b: Builder, x: Value, y: Value, transpose_x: bool, transpose_y: bool) -> Value:
-    if x.dtype in PARTS:
-        raise Unsupported(f"backend {b.target.name} has no MatMul kernel for {x.dtype}")
-    return b.matmul(_matrices(b, x, transpose_x), _matrices(b, y, transpose_y))
+def _multiply(b: Builder, x: Value, y: Value, adjoint_x: bool, adjoint_y: bool) -> Value:
+    return matrix_product(b, matrices(b, x, adjoint_x), matrices(b, y, adjoint_y))
 
 
-def _matrices(b: Builder, x: Value, transposed: bool) -> Value:
+def matrices(b: Builder, x: Value, adjoint: bool) -> Value:
     # ONNX would accept a vector here; TensorFlow raises.
     require(x.rank >= 2, f"needs rank 2 or more, got shape {list(x.shape)}")
     *batch, rows, columns = range(x.rank)
-    return b.transpose(x, [*batch, columns, rows]) if transposed else x
+    return b.transpose(conjugate(b, x), [*batch, columns, rows]) if adjoint else x
 
 
 @translates("MatMul")
@@ -32,9 +30,8 @@ def matmul(
     b: Builder, x: Value, y: Value, *, transpose_a: bool, transpose_b: bool, grad_a: bool = False, grad_b: bool = False
 ) -> Value:
     del grad_a, grad_b  # Hints that change no value.
-    result = _multiply(b, x, y, transpose_a, transpose_b)
-    require(result.rank == 2, f"needs two matrices, got shapes {list(x.shape)} and {list(y.shape)}")
-    return result
+    require(x.rank == y.rank == 2, f"needs two matrices, got shapes {list(x.shape)} and {list(y.shape)}")
+    return matrix_product(b, b.transpose(x, [1, 0]) if transpose_a else x, b.transpose(y, [1, 0]) if transpose_b else y)
 
 
 @translates("SparseMatMul")

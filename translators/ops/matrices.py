@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..basics.dtypes import INT64
+from ..basics.dtypes import INT64, PARTS
 from ..basics.errors import require
 from ..basics.registry import translates
 from ..ir.builder import Builder
@@ -59,6 +59,9 @@ def matrix_band_part(b: Builder, x: Value, num_lower: Static, num_upper: Static)
     rows, columns = _matrices(x)[-2:]
     lower, upper = scalar(num_lower, "num_lower"), scalar(num_upper, "num_upper")
     require(lower <= rows and upper <= columns, f"a band of {lower} and {upper} exceeds a {rows} by {columns} matrix")
+    if x.dtype in PARTS or b.foldable(shape=[rows, columns]):  # A selection by a fixed mask can be fused.
+        d = b.arange(columns) - b.unsqueeze(b.arange(rows), 1)
+        return b.Where((d >= (-lower if lower >= 0 else -rows)) & (d <= (upper if upper >= 0 else columns)), x, 0)
     if lower >= 0:
         x = b.op("Trilu", x, b.const(-lower, INT64), shape=x.shape, upper=1)
     if upper >= 0:

@@ -14,6 +14,7 @@ from ..basics.registry import Declared, translates
 from ..ir.builder import Builder, axis_of
 from ..ir.values import Static, Value
 from ..sizes.symbolic import Dim, ceil_div, hint, is_short, product, same
+from .complex import complex_abs, join, multiply
 from .operands import finite_limits
 from .shape_operands import limit_rank, scalar
 
@@ -65,14 +66,14 @@ def _logical(b: Builder, kind: str, x: Value, axes: Sequence[int], keepdims: boo
 
 
 def _product_over(b: Builder, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
-    if not axes or x.empty or x.dtype.kind not in "iu" or b.foldable(x):
+    if not axes or x.empty or x.dtype.kind == "f" or (x.dtype not in PARTS and b.foldable(x)):
         return b.reduce("Prod", x, axes, keepdims)
     rows, width = _as_rows(b, x, axes), 1
     while width < rows.shape[1]:
         width *= 2
     rows = b.pad(rows, [(0, 0), (0, width - rows.shape[1])], 1)
     while width := width // 2:
-        rows = b.Mul(*b.split(rows, [width, width], 1))
+        rows = multiply(b, *b.split(rows, [width, width], 1))
     return b.reshape(rows, _reduced_shape(x, axes, keepdims))
 
 
@@ -90,6 +91,8 @@ def _extreme_over(kind: str) -> Callable[[Builder, Value, Sequence[int], bool], 
 
 
 def _norm_over(b: Builder, x: Value, axes: Sequence[int], keepdims: bool) -> Value:
+    if x.dtype in PARTS:
+        return join(b, _norm_over(b, complex_abs(b, x), axes, keepdims), b.const(0, PARTS[x.dtype]))
     if x.dtype.kind != "f":
         raise Unsupported(f"the norm of {x.dtype} values is not translated")
     return b.Sqrt(sum_over(b, x * x, axes, keepdims))

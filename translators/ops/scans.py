@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..basics.dtypes import INT64, UINT64
+from ..basics.dtypes import INT64, PARTS, UINT64
 from ..basics.registry import translates
 from ..ir.builder import Builder, axis_of
 from ..ir.values import Static, Value
@@ -21,6 +21,9 @@ def _scanned_axis(x: Value, axis: Static) -> int:
 @translates("Cumsum")
 def cumsum(b: Builder, x: Value, axis: Static, *, exclusive: bool, reverse: bool) -> Value:
     along = b.const(_scanned_axis(x, axis), INT64)
+    if x.dtype in PARTS:
+        running = Static(np.array(_scanned_axis(x, axis)), INT64)
+        return b.as_complex(cumsum(b, b.as_pairs(x), running, exclusive=exclusive, reverse=reverse))
     terms = b.cast(x, INT64) if x.dtype == UINT64 else x  # The bits of a sum do not depend on signedness.
     sums = b.op("CumSum", terms, along, shape=x.shape, exclusive=int(exclusive), reverse=int(reverse))
     return b.cast(sums, x.dtype)

@@ -1,7 +1,7 @@
 """Ops that write elements at given indices."""
 
-from ..basics.dtypes import INT64, PARTS
-from ..basics.errors import Unsupported, require
+from ..basics.dtypes import INT64
+from ..basics.errors import require
 from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.values import Static, Value
@@ -53,8 +53,6 @@ def dynamic_update_slice(b: Builder, x: Value, update: Value, starts: Value) -> 
     require_shape(starts.shape, [x.rank], "indices")
     fits = update.rank == x.rank and all(part <= whole for part, whole in zip(update.shape, x.shape))
     require(fits, f"an update of shape {list(update.shape)} does not fit in {list(x.shape)}")
-    if x.dtype in PARTS:
-        raise Unsupported(f"backend {b.target.name} has no ScatterND kernel for {x.dtype}")
     depth = max((axis + 1 for axis in range(x.rank) if not same(update.shape[axis], x.shape[axis])), default=0)
     if not depth:
         return update

@@ -40,6 +40,8 @@ class Rows(NamedTuple):
 
 def _combine(b: Builder, kind: str, rows: Rows, ids: Value, count: Dim, start: Any) -> Value:
     """`count` rows, each `start` combined with the rows that have its id. `ids` is a vector, all in range."""
+    if rows.table.dtype in PARTS and kind == "Sum" and rows.factors is None:
+        return b.as_complex(_combine(b, kind, rows._replace(table=b.as_pairs(rows.table)), ids, count, start))
     if rows.table.dtype in PARTS:
         raise Unsupported(f"backend {b.target.name} has no ScatterElements kernel for {rows.table.dtype}")
     if kind in ("Max", "Min"):

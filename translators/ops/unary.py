@@ -2,12 +2,15 @@
 
 import math
 
+import numpy as np
+
+from ..basics.dtypes import PARTS
 from ..basics.errors import Unsupported, require
 from ..basics.registry import TRANSLATORS, translates
 from ..ir.builder import Builder
 from ..ir.values import Value
-from .complex import multiply, partwise
-from .operands import labelled, unless_zero
+from .complex import complex_abs, conjugate, divide, join, multiply, parts, square_root
+from .operands import broadcast_shape, labelled, unless_zero
 
 #: The steps that TensorFlow's `_UnaryOpsComposition` kernel knows.
 _COMPOSABLE = frozenset(
@@ -23,12 +26,16 @@ def abs_(b: Builder, x: Value) -> Value:
 
 @translates("Neg")
 def neg(b: Builder, x: Value) -> Value:
-    return partwise(b, b.Neg, x)
+    return -x
 
 
 @translates("Sign")
 def sign(b: Builder, x: Value) -> Value:
-    return b.Sign(x)
+    if x.dtype not in PARTS:
+        return b.Sign(x)
+    size = complex_abs(b, x)
+    b.guard(size < math.inf)
+    return join(b, *(unless_zero(b, size, part / size) for part in parts(b, x)))
 
 
 @translates("Square")
@@ -38,17 +45,17 @@ def square(b: Builder, x: Value) -> Value:
 
 @translates("Sqrt")
 def sqrt(b: Builder, x: Value) -> Value:
-    return b.Sqrt(x)
+    return square_root(b, x) if x.dtype in PARTS else b.Sqrt(x)
 
 
 @translates("Rsqrt")
 def rsqrt(b: Builder, x: Value) -> Value:
-    return b.Reciprocal(b.Sqrt(x))
+    return reciprocal(b, sqrt(b, x))
 
 
 @translates("Reciprocal", "Inv")
 def reciprocal(b: Builder, x: Value) -> Value:
-    return b.Reciprocal(x)
+    return divide(b, b.const(1, x.dtype), x) if x.dtype in PARTS else b.Reciprocal(x)
 
 
 @translates("Floor")
@@ -108,6 +115,8 @@ def sigmoid_grad(b: Builder, y: Value, dy: Value) -> Value:
 
 @translates("SqrtGrad")
 def sqrt_grad(b: Builder, y: Value, dy: Value) -> Value:
+    if y.dtype in PARTS:
+        return divide(b, _shaped_like(b, dy, y), conjugate(b, y + y))
     half = 0.5 / y
     dy = _shaped_like(b, dy, y)
     return unless_zero(b, dy, half * dy)
@@ -122,6 +131,23 @@ def rsqrt_grad(b: Builder, y: Value, dy: Value) -> Value:
 
 @translates("ReciprocalGrad", "InvGrad")
 def reciprocal_grad(b: Builder, y: Value, dy: Value) -> Value:
+    if y.dtype in PARTS:
+        return multiply(b, -conjugate(b, multiply(b, y, y)), _shaped_like(b, dy, y))
     factor = -(y * y)
     dy = _shaped_like(b, dy, y)
     return unless_zero(b, dy, factor * dy)
+
+
+@translates("NextAfter")
+def next_after(b: Builder, x: Value, towards: Value) -> Value:
+    """A step of just over half a unit in the last place rounds to the neighbour, even at a power of two."""
+    broadcast_shape(x, towards)
+    limits = np.finfo(x.dtype)
+    direction = b.cast(towards > x, x.dtype) - b.cast(towards < x, x.dtype)
+    scale = b.Where(b.Abs(x) < 1, b.const(2.0**60, x.dtype), 1)  # Or the step of a small number would be denormal.
+    scaled = x * scale
+    neighbour = (scaled + b.Abs(scaled) * (limits.epsneg * (1 + limits.eps)) * direction) / scale
+    # Any arithmetic would flush the neighbours of 0.
+    least = b.Where(direction > 0, b.const(limits.smallest_subnormal), -limits.smallest_subnormal)
+    neighbour = b.Where(b.Abs(x) > limits.max, b.Sign(x) * limits.max, b.Where(b.Equal(x, 0), least, neighbour))
+    return b.Where(b.Equal(direction, 0), b.Where(b.IsNaN(x), x, towards), neighbour)

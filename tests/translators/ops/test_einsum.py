@@ -35,7 +35,7 @@ CASES = [
     einsum("...i,...i->...", (2, 3), (4, 3)),
     Case(R.Einsum, inputs=[np.float32([np.nan, np.inf])], equation="i->ii"),
     Case(R.Einsum, inputs=[ints(2, 3, high=2**31), ints(3, 4, high=2**31)], equation="ij,jk->k"),
-    Case(R.Einsum, inputs=[complexes(2), complexes(2)], equation="i,i->", declined="complex64"),
+    Case(R.Einsum, inputs=[complexes(2), complexes(2)], equation="i,i->", sums=1),
 ]
 test_case = checking(CASES)
 
