@@ -6,6 +6,8 @@ ORT's `Where` costs as much as ten multiplications, so the formulas avoid branch
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from ..basics.dtypes import FLOAT32, FLOAT64, PARTS
 from ..basics.errors import Unsupported
 from ..basics.registry import translates
@@ -41,7 +43,8 @@ def log(b: Builder, x: Value) -> Value:
     if x.dtype not in PARTS:
         return b.Log(x)
     size = complex_abs(b, x)
-    b.guard(size < math.inf)
+    limit = float(np.finfo(size.dtype).max) ** 0.45
+    b.guard((size > 1 / limit) & (size < limit))  # Beyond that, the squares in TensorFlow's kernel may make a NaN.
     return join(b, b.Log(size), angle(b, x))
 
 

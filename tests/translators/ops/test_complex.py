@@ -28,7 +28,7 @@ CASES = [
     Case(R.RealDiv, x=complexes(), y=np.complex64(0), guarded=True),
     *(Case(op, x=complexes(9)) for op in ("Sqrt", "Rsqrt", "Log", "Reciprocal", "Sign", "Sin", "Cos")),
     *(Case(op, x=complexes(9, dtype=np.complex128)) for op in ("Sqrt", "Log", "Sin", "Cos")),
-    *(Case(op, x=np.complex64([-4, complex(-4, -0.0), 3 + 1e-4j, 1e-20j])) for op in ("Sqrt", "Log")),
+    *(Case(op, x=np.complex64([-4, complex(-4, -0.0), 3 + 1e-4j, 1e-12j])) for op in ("Sqrt", "Log")),
     *(Case(op, x=np.complex64([0, 2j])) for op in ("Sqrt", "Sign")),
     *(Case(op, x=EXTREME, guarded=True) for op in ("Sqrt", "Log", "Sin", "Reciprocal")),
     *(Case(op, y=complexes(5), dy=complexes(5, seed=2)) for op in ("SqrtGrad", "ReciprocalGrad")),

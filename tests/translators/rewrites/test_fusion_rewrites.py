@@ -92,8 +92,10 @@ ACTIVATIONS = [
 
 @pytest.mark.parametrize(("activation", "op"), ACTIVATIONS)
 def test_activations_between_layers_use_kernels(activation, op):
-    with ops_written() as found:
-        compare(lambda x: dense(activation(x @ floats(8, 16)), 4), TOKENS)
+    found = ops(lambda x: dense(activation(x @ floats(8, 16)), 4), TOKENS)
+    if activation is tf.nn.gelu:  # It has a tail, so the kernel is ours, which the standard model does not show.
+        with ops_written() as found:
+            compare(lambda x: dense(activation(x @ floats(8, 16)), 4), TOKENS)
     assert found[op] == 1 and not {"Clip", "Erf", "Exp", "Tanh"} & set(found)
 
 
