@@ -13,7 +13,9 @@ from .counters import reset_stats, stats
 from .frontend import spec_calls
 from .frontend.calls import wrappers
 from .frontend.graphs import loading, plugin
-from .frontend.keras import keras_calls, step_counts
+from .frontend.keras import step_counts
+from .frontend.keras import wrappers as keras_wrappers
+from .frontend.traces.functions import accelerate
 from .logs import BridgeWarning
 from .runtime import warm_ups
 from .settings import Settings
@@ -21,6 +23,7 @@ from .settings import Settings
 #: The exports that a program can use without loading the compiler.
 __all__ = [
     "BridgeWarning",
+    "accelerate",
     "disable",
     "disabled",
     "enable",
@@ -177,7 +180,7 @@ def switch_on(wanted: Settings) -> None:
     """Put these settings in force, without remembering them for a later `enable()`."""
     plugin.switch(wanted)
     if wrappers.are_wrapped() and wrappers.install():
-        keras_calls.install()
+        keras_wrappers.install()
         step_counts.install()
 
 

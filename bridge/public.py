@@ -2,6 +2,7 @@
 
 from . import dumps, linalg, numeric  # noqa: F401  Dumps start to listen when they are imported.
 from .api import (
+    accelerate,
     disable,
     disabled,
     enable,
@@ -43,6 +44,7 @@ __all__ = [
     "Unsupported",
     "Value",
     "Verification",
+    "accelerate",
     "disable",
     "disabled",
     "enable",

@@ -114,3 +114,9 @@ def remember_function(function: FunctionRecord, graph: GraphRecord | None = None
     function.graphs += [graph.number] if graph else []
     if function not in functions.copy():
         functions.append(function)
+
+
+def forget_function(function: FunctionRecord) -> None:
+    function.name = ""  # So that it equals no other.
+    if function in list(functions):
+        functions.remove(function)

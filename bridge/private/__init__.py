@@ -2,8 +2,6 @@
 
 import ctypes
 import gc
-import importlib
-import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -517,37 +515,3 @@ def _without_plugins(config: bytes) -> bytes:
     proto = tf.compat.v1.ConfigProto.FromString(config)
     proto.graph_options.rewrite_options.use_plugin_optimizers = "OFF"
     return bytes(proto.SerializeToString(deterministic=True))
-
-
-def keras_scope_test(keras: Any) -> Callable[[], bool]:
-    """A test of whether this thread is within a layer's call, or in a scope that changes what layers do."""
-    if keras.__name__ == "tf_keras":
-        call_context = importlib.import_module("tf_keras.src.engine.base_layer_utils").call_context
-        phase_is_set = importlib.import_module("tf_keras.src.backend").global_learning_phase_is_set
-        return lambda: bool(call_context().in_call or phase_is_set())
-    state = importlib.import_module("keras.src.backend.common.global_state")
-    scopes = ("current_call_ctx", "stateless_scope", "symbolic_scope", "autocast_scope", "distribution")
-    state.GLOBAL_STATE_TRACKER  # noqa: B018  It is replaced by `clear_session`.
-    return lambda: any(map(state.GLOBAL_STATE_TRACKER.__dict__.get, scopes))
-
-
-def has_keras_mask(tensor: Any) -> bool:
-    return getattr(tensor, "_keras_mask", None) is not None
-
-
-def has_pending_losses(layer: Any) -> bool:
-    """Those that Keras clears at the next call."""
-    return bool(layer.__dict__.get("_losses") or getattr(layer, "_eager_losses", None))
-
-
-def is_being_calibrated(layer: Any) -> bool:
-    """Keras then records the inputs of each of its calls."""
-    return layer.__dict__.get("_calibration_capture") is not None
-
-
-def is_keras_variable(item: Any) -> bool:
-    """One of Keras 3's, which wraps TensorFlow's."""
-    return "_value" in getattr(item, "__dict__", ()) and type(item).__module__.startswith("keras.")
-
-
-keras_variable_value = operator.attrgetter("_value")

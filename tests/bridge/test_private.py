@@ -5,12 +5,13 @@ import re
 import threading
 from pathlib import Path
 
-import keras
 import tensorflow as tf
 from tensorflow.python.grappler import tf_optimizer
 
 from support.windows import onednn
 from tfbridge import Tensor, private
+from tfbridge.private import cpython
+from tfbridge.private import keras as private_keras
 from tfbridge.native.core import binding, library
 from tfbridge.native.host import eager, views
 
@@ -50,7 +51,29 @@ def test_a_saved_model_loads_without_its_objects(tmp_path):
 def test_what_the_wrappers_of_calls_need():
     private.check_call_internals()
     assert all(private.eager_tensor_functions()) and private.is_unobserved() and private.no_tape()
-    assert not private.keras_scope_test(keras)() and private.is_keras_variable(keras.Variable([1.0]))
+
+
+def test_what_the_guards_read_of_python_s_objects():
+    holder, items = type("Holder", (), {})(), [1]
+    for words, change in [
+        (cpython.version_of(cpython.class_dict(type(holder))), lambda: setattr(type(holder), "a", 1)),
+        (cpython.class_and_dict_of(holder, vars(holder)), lambda: setattr(holder, "__dict__", {})),
+        (cpython.length_of(items), items.clear),
+    ]:
+        read = cpython.reader(words)
+        before = read()
+        change()
+        assert read() != before
+
+
+def test_what_keras_hands_down_to_a_layer():
+    contexts = []
+    layer = keras.layers.Lambda(lambda x: contexts.append(private_keras.call_context()) or x)
+    layer(tf.ones(1), training=True)
+    assert ("training", True) in contexts[-1][0][0] and private_keras.call_context() == ((), ())
+    assert private_keras.layer_name(vars(layer)) == layer.name and private_keras.is_own(keras.Model.fit)
+    with keras.StatelessScope():
+        assert private_keras.call_context() is None
 
 
 def test_the_layouts_of_tensors_and_variables():

@@ -14,7 +14,6 @@ import tfbridge
 from tfbridge import api, ledger, records, verdicts
 from tfbridge.dumps import updates
 from tfbridge.frontend.calls import tiers, turns
-from tfbridge.frontend.keras import keras_traces
 from tfbridge.native.core.layouts import TENSORFLOW
 from tfbridge.runtime import race
 
@@ -32,7 +31,6 @@ def bridged(**settings):
     records.graphs.clear()
     verdicts._known.clear()
     records.functions.clear()
-    keras_traces._explained.clear()
     try:
         yield
     finally:

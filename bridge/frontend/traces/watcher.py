@@ -1,0 +1,278 @@
+"""Watches Python run: first a real call, to learn what it reads and whether it has an effect, and then its trace.
+
+The program's own code is followed instruction by instruction, so that the trace can be held to the same path.
+"""
+
+import dis
+import gc
+import re
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ... import threads
+from ...private import graph_mode, keras
+from . import instructions, origins, purity
+from .guards import ABSENT
+from .origins import Origin
+from .reach import Reach, Refusal
+
+Tracer = Callable[[FrameType, str, Any], Any] | None
+Path = dict[int, Counter[tuple[int, int]]]  # For each code: how often one instruction followed another.
+
+_COPIERS = frozenset(["copy", "deepcopy", "asdict", "astuple", "replace"])  # They read every attribute.
+_QUESTIONS = purity.VALUE_READS | {"executing_eagerly"}
+_UNKNOWN: Any = object()
+
+
+class Stop(BaseException):
+    """Ends a trace, before it does what the real call did not. The program's `except Exception` lets it pass."""
+
+
+class Watcher:
+    def __init__(self, reach: Reach, arrays: list[np.ndarray]) -> None:
+        self.refusal: str | None = None
+        self.asks_if_eager = False
+        self.stores: list[tuple[CodeType, dis.Instruction]] = []
+        self._reach, self._arrays = reach, arrays
+        self._codes: dict[int, CodeType] = {}  # All that has run. This keeps their ids apart.
+        self._programs: dict[int, CodeType] = {}
+        self._tensorflows: list[tuple[dict[str, Any], CodeType]] = []
+        self._entries: dict[int, Any] = {}  # What to do when each code starts.
+        self._path: Path = {}
+        self._real_path: Path | None = None
+        self._has_control_flow = self._is_paused = False
+        self._thread = threads.get_ident()
+
+    @contextmanager
+    def real_call(self) -> Iterator[None]:
+        """Nothing that happens here disturbs the call. At the first sign of an effect, the watching ends."""
+        with self._watching():
+            yield
+        self._real_path = self._path
+
+    def guard_tensorflow(self) -> None:
+        """After the real call, in which TensorFlow may have loaded some of its modules."""
+        for entries, code in self._tensorflows:
+            self._reach.add_surface(entries, code.co_names)
+
+    @contextmanager
+    def trace(self) -> Iterator[None]:
+        self.refusal, self._path, self._has_control_flow = None, {}, False
+        with self._watching():
+            yield
+        for key, real in (self._real_path or {}).items():
+            traced = self._path.get(key, Counter())
+            # A loop's body runs once in a trace, and a branch runs whether it is taken or not.
+            skipped = real.keys() - traced.keys() if self._has_control_flow else (real - traced) + (traced - real)
+            if skipped and origins.of_code(code := self._codes[key]) is Origin.PROGRAM:
+                where = origins.place(code, instructions.line_at(code, min(skipped)[1]))
+                self.refusal = self.refusal or f"{where} takes another path when it is traced"
+
+    def unreached_closure(self) -> str | None:
+        """The place of a function that ran, whose closure nothing guards."""
+        made = {id(each) for code in self._codes.values() for each in code.co_consts if type(each) is CodeType}
+        for key, code in self._programs.items():
+            if set(code.co_freevars) - {"__class__"} and key not in made and not self._reach.has_function(code):
+                return origins.place(code, code.co_firstlineno)
+        return None
+
+    def place_of_change(self, source: str) -> str:
+        """A line that names what has changed, if there is one: of a store, if possible."""
+        stores = [(code, instructions.line_at(code, each.offset)) for code, each in reversed(self.stores)]
+        for name in reversed(re.findall(r"[^\W\d]\w*", source)):
+            lines = [(code, line) for code in self._programs.values() for line in instructions.lines_with(code, name)]
+            if lines:
+                return origins.place(*next((each for each in stores if each in lines), lines[0]))
+        return origins.place(*stores[0]) if stores else "it"
+
+    def has_run(self, name: str, path_endings: tuple[str, ...]) -> bool:
+        return any(code.co_name == name and code.co_filename.endswith(path_endings) for code in self._codes.values())
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        entries = self._entries
+
+        def on_call(frame: FrameType, event: str, _: Any) -> Tracer:
+            if entries.get(id(frame.f_code), _UNKNOWN) is None or self._is_paused:
+                return None
+            return self._safely(self._enter, frame)
+
+        def pause(phase: str, _: Any) -> None:  # What the garbage collector runs is no part of the call.
+            self._is_paused |= phase == "start" and threads.get_ident() == self._thread
+
+        def resume(phase: str, _: Any) -> None:
+            self._is_paused &= phase == "start" or threads.get_ident() != self._thread
+
+        gc.callbacks.insert(0, pause), gc.callbacks.append(resume)  # type: ignore[func-returns-value]
+        sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if some frame has asked before.
+        sys.settrace(on_call)
+        try:
+            yield
+        finally:
+            if sys.gettrace() is on_call:
+                sys.settrace(None)
+            else:
+                self.refusal = self.refusal or "something else took over Python's tracing"
+            gc.callbacks.remove(pause), gc.callbacks.remove(resume)  # type: ignore[func-returns-value]
+
+    def _safely(self, step: Callable[..., Tracer], frame: FrameType, *args: Any) -> Tracer:
+        if self.refusal is None:
+            try:
+                return step(frame, *args)
+            except Refusal as refusal:
+                self.refusal = f"{origins.place_in_the_program(frame)} {refusal}"
+            except Exception as error:
+                self.refusal = f"{origins.place_in_the_program(frame)} cannot be watched ({error!r})"
+        if self._real_path is not None:
+            raise Stop
+        sys.settrace(None)
+        return None
+
+    def _enter(self, frame: FrameType) -> Tracer:
+        code, caller = frame.f_code, frame.f_back
+        while caller is not None and origins.of_frame(caller) is Origin.PURE:
+            caller = caller.f_back
+        origin = origins.of_frame(frame)
+        by_the_program = caller is not None and caller.f_trace is not None and caller.f_trace_opcodes
+        if id(code) not in self._codes:
+            if origin in (Origin.PROGRAM, Origin.SYSTEM) and _handles_a_signal(frame):
+                self._is_paused = True
+                return self._until_it_returns
+            self._meet(frame, origin)
+        if origin is Origin.PROGRAM or (origin is Origin.SYSTEM and by_the_program):
+            return self._follow(frame, by_the_program and caller is frame.f_back)
+        if by_the_program and origin is Origin.TENSORFLOW and code.co_name in _QUESTIONS:
+            self._check_question(code, caller)
+        elif origin is Origin.KERAS and code.co_name == keras.READS_SETTING:
+            self._reach.add_setting(frame.f_locals[code.co_varnames[0]])
+        elif by_the_program and origin is Origin.PURE and code.co_name in _COPIERS:
+            self._reach.add_all_names()
+        return self._on_line_that_may_warn if origin is Origin.KERAS and "warn" in code.co_names else None
+
+    def _meet(self, frame: FrameType, origin: Origin) -> None:
+        code, is_real = frame.f_code, self._real_path is None
+        effect = purity.effect_of_library(code, origin)
+        if effect and (is_real or origin is not Origin.TENSORFLOW):  # What TensorFlow does in a graph shows in its ops.
+            raise Refusal(effect)
+        self._codes[id(code)] = code
+        if origin is Origin.TENSORFLOW and is_real:
+            self._tensorflows.append((frame.f_globals, code))
+        if origin in (Origin.KERAS, Origin.PURE) and (is_real or origin is Origin.KERAS):
+            self._reach.add_names([*code.co_names, *instructions.texts_in(code.co_consts)], False)
+        if origin is Origin.KERAS:
+            self._reach.add_globals(frame, code.co_names, False)
+        if origin is not Origin.SYSTEM:
+            self._reach.add_code(code)
+        needs_a_look = {
+            Origin.BRIDGE: False,
+            Origin.TENSORFLOW: code.co_name in _QUESTIONS,
+            Origin.KERAS: "warn" in code.co_names or code.co_name == keras.READS_SETTING,
+            Origin.PURE: code.co_name in _COPIERS,
+        }
+        self._entries[id(code)] = needs_a_look.get(origin, True) or None
+
+    def _until_it_returns(self, frame: FrameType, event: str, _: Any) -> Tracer:
+        self._is_paused = event != "return"
+        return self._until_it_returns
+
+    def _on_line_that_may_warn(self, frame: FrameType, event: str, _: Any) -> Tracer:
+        """Python shows a warning once. Under other filters, it would show this one again."""
+        if event == "line" and frame.f_lineno in instructions.lines_with(frame.f_code, "warn"):
+            self._reach.add_surface(vars(warnings), ["filters"])
+            self._reach.add(warnings.filters, "warnings.filters", False)
+        return self._on_line_that_may_warn
+
+    def _check_question(self, code: CodeType, caller: Any) -> None:
+        if code.co_name == "executing_eagerly":
+            self.asks_if_eager = True
+        elif code.co_name in ("init_scope", "inside_function", "get_default_graph"):
+            raise Refusal("depends on TensorFlow's graph")
+        elif code.co_name not in ("__format__", "__str__") or not instructions.is_in_an_assertion(
+            caller.f_code, caller.f_lasti
+        ):
+            raise Refusal("reads a tensor's value in Python")
+
+    def _follow(self, frame: FrameType, by_the_program: bool) -> Tracer:
+        code = frame.f_code
+        if id(code) not in self._programs:
+            self._programs[id(code)] = code
+            self._reach.add_code(code)
+        if not by_the_program:  # A library hands over what it holds for the program.
+            for name, value in frame.f_locals.items():
+                self._adopt(value, name)
+        edges, previous = self._path.setdefault(id(code), Counter()), -1
+        listing = instructions.listing(code)
+        every_time = listing.every_time
+
+        def step(frame: FrameType, event: str, _: Any) -> Tracer:
+            nonlocal previous
+            if event == "opcode":
+                edge = previous, (previous := frame.f_lasti)
+                if edge not in edges or previous in every_time:
+                    self._safely(self._execute, frame, listing, edge)
+                edges[edge] += 1
+            elif event == "return" and previous < 0 and not code.co_flags & instructions.SUSPENDS:
+                self.refusal = self.refusal or "this Python does not report its instructions"
+            return step
+
+        frame.f_trace = step
+        frame.f_trace_lines, frame.f_trace_opcodes = False, True
+        return step
+
+    def _adopt(self, value: Any, source: str) -> None:
+        if self._reach.has(value):
+            self._reach.add(value, source, True)
+        elif type(value) in (tuple, list, dict):
+            for item in value.values() if type(value) is dict else value:
+                self._adopt(item, source)
+
+    def _execute(self, frame: FrameType, listing: instructions.Listing, edge: tuple[int, int]) -> None:
+        """The instruction is about to run."""
+        instruction, reach = listing.at[edge[1]], self._reach
+        operation, name = instruction.opname, instruction.argval
+        if self._real_path is not None:
+            in_control_flow = graph_mode.is_branch_or_loop(tf.compat.v1.get_default_graph())
+            self._has_control_flow |= in_control_flow
+            is_new = edge not in self._real_path.get(id(frame.f_code), ())
+            if is_new and (not in_control_flow or instructions.may_store(instruction)):
+                raise Refusal("takes another path when it is traced")
+        elif instructions.may_store(instruction):
+            self.stores.append((frame.f_code, instruction))
+        if operation.endswith(("_ATTR", "_METHOD")) or operation == "IMPORT_FROM":
+            if name in purity.IMPURE_METHODS:
+                raise Refusal(f"uses {name}")
+            reach.add_names([name], True)
+        elif operation.endswith(("_GLOBAL", "_NAME")) and operation != "IMPORT_NAME":
+            is_only_compared = instruction.offset in listing.in_isinstance and type(frame.f_globals.get(name)) is type
+            reach.add_globals(frame, [name], not is_only_compared)
+        elif operation == "IMPORT_NAME":
+            if name not in sys.modules or listing.is_relative_import(instruction):
+                raise Refusal("imports a module")
+            for module in {name, name.partition(".")[0]}:
+                reach.add(sys.modules[module], module, True)
+        elif operation == "LOAD_CONST":
+            reach.add_names(instructions.texts_in([name]), False)
+        if instruction.offset in listing.literal_names:
+            reach.add_names([listing.literal_names[instruction.offset]], True)
+        elif instruction.offset in listing.computed_names:
+            variables = listing.computed_names[instruction.offset]
+            for owner in [frame.f_locals.get(each, ABSENT) for each in variables] or [ABSENT]:
+                reach.add_all_names(owner)
+        elif instructions.is_in_place(instruction):  # To an array, but not to the tensor that stands for it.
+            for value in frame.f_locals.values() if self._arrays or reach.arrays else ():
+                if type(value) is np.ndarray and any(
+                    np.may_share_memory(value, a) for a in self._arrays + reach.arrays
+                ):
+                    raise Refusal("may change an array in place")
+
+
+def _handles_a_signal(frame: FrameType) -> bool:
+    return frame.f_code.co_argcount > 1 and any(each is frame.f_back for each in frame.f_locals.values())
