@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress

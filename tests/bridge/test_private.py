@@ -5,15 +5,16 @@ import re
 import threading
 from pathlib import Path
 
+import keras
 import tensorflow as tf
 from tensorflow.python.grappler import tf_optimizer
 
 from support.windows import onednn
 from tfbridge import Tensor, private
-from tfbridge.private import cpython
-from tfbridge.private import keras as private_keras
 from tfbridge.native.core import binding, library
 from tfbridge.native.host import eager, views
+from tfbridge.private import cpython
+from tfbridge.private import keras as private_keras
 
 
 def test_the_c_library_has_the_plugin_api():

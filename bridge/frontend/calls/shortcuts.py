@@ -119,35 +119,26 @@ def observed(dispatcher: Dispatcher, traced: Any, inputs: Sequence[Any]) -> Any:
     return outputs
 
 
-def signature(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any], sizes: bool = True) -> Hashable:
-    """What decides the trace, or None for arguments of another kind. The tensors and arrays are added to `leaves`.
-
-    Without `sizes`, it has their ranks in place of their shapes.
-    """
+def signature(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Hashable:
+    """What decides the trace, or None for arguments of another kind. The tensors and arrays are added to `leaves`."""
     try:
-        return _describe(args, leaves, sizes), _describe(kwargs, leaves, sizes) if kwargs else None
+        return _describe(args, leaves), _describe(kwargs, leaves) if kwargs else None
     except _Unrecognised:
         return None
 
 
-def is_numeric(value: Any) -> bool:
-    if type(value) is private.EagerTensor:
-        return value.dtype.is_numpy_compatible and np.dtype(value.dtype.as_numpy_dtype) in _ARRAY_TYPES
-    return type(value) is np.ndarray and value.dtype in _ARRAY_TYPES
-
-
-def _describe(value: Any, leaves: list[Any], sizes: bool) -> Any:
+def _describe(value: Any, leaves: list[Any]) -> Any:
     kind = type(value)
     if kind is private.EagerTensor:
         leaves.append(value)
-        return private.dtype_number(value), private.shape_tuple(value) if sizes else value.ndim
+        return private.dtype_number(value), private.shape_tuple(value)
     if kind is np.ndarray and value.dtype in _ARRAY_TYPES:
         leaves.append(value)
-        return _ARRAY_TYPES[value.dtype], value.shape if sizes else value.ndim
+        return _ARRAY_TYPES[value.dtype], value.shape
     if kind is tuple or kind is list:
-        return kind, *[_describe(item, leaves, sizes) for item in value]
+        return kind, *[_describe(item, leaves) for item in value]
     if kind is dict:
-        return kind, *[(key, _describe(item, leaves, sizes)) for key, item in value.items()]
+        return kind, *[(key, _describe(item, leaves)) for key, item in value.items()]
     if kind in _PYTHON_VALUES:
         return kind, repr(value) if kind is float else value
     raise _Unrecognised
