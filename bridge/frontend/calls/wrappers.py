@@ -11,7 +11,7 @@ from ... import logs, private
 from ...native.direct import plans
 from ...records import FunctionRecord
 from ..graphs import plugin
-from . import eager, shortcuts
+from . import eager, functions, shortcuts
 from .dispatcher import Dispatcher
 from .shortcuts import Shortcuts
 
@@ -64,7 +64,10 @@ def _dispatcher_of(function: Any) -> Dispatcher | None:
 
 
 def _new_dispatcher(function: Any) -> Dispatcher | None:
-    if (settings := plugin.in_force()) and settings.wrap_calls:
+    settings = plugin.in_force()
+    if settings is None and functions.name_of(private.definition(function)) == "predict_step":
+        settings = plugin.latest  # Keras keeps this function, so one call with the bridge off would cost it its gain.
+    if settings and settings.wrap_calls:
         with logs.faults_as_warnings():
             has_run = private.may_have_run(function) and private.definition(function).signature.name in _traced_before
             return Dispatcher(function, settings, has_run)

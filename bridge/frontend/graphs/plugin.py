@@ -25,6 +25,7 @@ GraphDef: TypeAlias = tf.compat.v1.GraphDef
 
 #: The settings for graphs that run for the first time. None while the bridge is off.
 _settings: Settings | None = None
+latest: Settings | None = None  # The last that were in force.
 
 #: Takes a graph and the facts for its `Context`, and gives the graph to run.
 Hook = Callable[[GraphDef, dict[str, Any]], GraphDef]
@@ -38,7 +39,7 @@ _stays_off = False  # This is such a child.
 
 def switch(settings: Settings | None) -> None:
     """Turn the bridge on with these settings, or off."""
-    global _settings, _has_threads, _stays_off
+    global _settings, latest, _has_threads, _stays_off
     if settings is not None and not install.cache_info().currsize:  # No hook of ours has seen a fork yet.
         _stays_off = private.has_run_ops() and machine.is_fork_without_threads_of("tf_")
     if settings is not None and _stays_off:
@@ -54,7 +55,7 @@ def switch(settings: Settings | None) -> None:
         return
     if settings != _settings:
         events.switched.announce()
-    _settings = settings
+    _settings, latest = settings, settings or latest
     library.core().tfbridge_list_copies(settings is not None and "copies" in settings.log)
     library.core().tfbridge_set_enabled(settings is not None)
 
