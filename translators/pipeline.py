@@ -8,8 +8,7 @@ from .control import bodies
 from .control.clusters import Argument, translate_nodes
 from .control.size_nodes import compute_sizes, compute_sizes_from_data
 from .control.stacks import split_stacks
-from .conv.networks import fuse_layers
-from .conv.windows import keep_channels_last
+from .conv.choice import choose_for_changing_filters, choose_for_frozen_filters
 from .fusion.accurate_ops import use_own_cells, use_own_gelu
 from .fusion.fusing import fuse_kernels
 from .fusion.preparing import broadcast_late, recompute_cheap_steps, spell_out_small_ops, sum_at_once
@@ -60,7 +59,7 @@ def stages(recipe: Recipe, target: Target, in_body: bool = False) -> list[Stage]
         *_only(not in_body, settle_bodies),
         *_only(not in_body, partial(rewrite_bodies, recipe)),
         *_only(in_body and not recipe.exported, split_stacks),
-        *_only(own_ops, keep_channels_last),  # The other stages would lose the labels of gradients.
+        *_only(own_ops, choose_for_changing_filters),  # The other stages would lose the labels of gradients.
         *_only(
             recipe.simplified,
             fuse_normalizations,
@@ -71,7 +70,7 @@ def stages(recipe: Recipe, target: Target, in_body: bool = False) -> list[Stage]
             regroup_sums,
             fold_affine,
             hoist_strides,
-            *_only(own_ops and not recipe.lower_precision, fuse_layers),  # That needs the standard convolutions.
+            *_only(own_ops and not recipe.lower_precision, choose_for_frozen_filters),  # That needs ONNX's own Conv.
             *_only(own_ops, use_own_gelu),
             restore_tails,
             stay_blocked,

@@ -129,6 +129,43 @@ PICTURE_CHANNELS = 4
 #: TensorFlow's own kernel is the better choice much sooner. Estimates.
 MOST_ELIMINATED_ROWS, MOST_ELIMINATED_ROWS_ON_CPU = 256, 12
 
+# Convolutions
+
+#: With fewer channels both in and out, most of a vector in our layers would go unused. Estimate.
+FEWEST_LAYER_CHANNELS = 8
+#: What each kind of work costs in ORT's kernels and in ours, in ORT's multiplications. The last five are for each
+#: element. "expanded" is the wide middle of a bottleneck, which ours keep in the cache.
+CONVOLUTION_COSTS = {
+    # Fitted by least squares to the 70 networks of `python -m benchmarks.convolutions` and 7 of keras.applications, on
+    # one thread of an AMD EPYC (family 25, model 1) with ORT 1.32. The expected gains are off by 0.06 (root mean
+    # square), and the way that they favour takes 1.002 times the better time on average, and 1.07 at worst.
+    "avx2": {
+        "product": (1, 1.12),
+        "depthwise product": (2, 6.2),
+        "weight": (3.3, 1.6),
+        "SiLU": (55, 26),
+        "gate": (9, 0),
+        "expanded": (31, 0),
+        "resized": (26, 51),
+        "joined": (0, 0),
+    },
+    # Estimates. They are set to agree with what was seen with AVX-512: ours won on networks with depthwise layers, and
+    # on those with a million weights or more, which they fetch ahead, unless these join images as DenseNet does.
+    "avx512": {
+        "product": (1, 1.05),
+        "depthwise product": (4, 4),
+        "weight": (33, 2),
+        "SiLU": (55, 26),
+        "gate": (9, 0),
+        "expanded": (31, 0),
+        "resized": (26, 51),
+        "joined": (0, 40),
+    },
+}
+#: Ours have fewer nodes at which threads must meet. With two threads, four networks of keras.applications gained 0.02
+#: to 0.23 more than with one, on that EPYC while it had other work. So a near tie goes to ours.
+LEAST_GAIN_OF_LAYERS = 0.96
+
 # Attention. On a Xeon with AVX-512 and ORT 1.32, fusion took 5% off a layer with a boolean mask and 128 tokens.
 
 #: With fewer queries, the guard of a boolean mask costs more than the fusion gains. Estimate.

@@ -31,6 +31,10 @@ class Activation(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
 
+    @property
+    def is_silu(self) -> bool:
+        return self.curve == _SILU
+
     def encoded(self) -> list[int]:
         return [self.curve, real_bits(self.low), real_bits(self.high)]
 

@@ -23,6 +23,18 @@ _GRADIENTS = ("FilterGradient", "InputGradient", "MaxPoolGradient")
 WindowAxes = Sequence[Sequence[Dim]]
 
 
+def trains(graph: Graph) -> bool:
+    if any(y.source is not None and y.source.op in _GRADIENTS for node in graph.nodes for y in node.outputs):
+        return True
+    fixed = fixed_nodes(graph.nodes) if graph.has("Conv", "ConvTranspose") else set()
+    return any(_has_changing_filters(node, fixed) for node in graph.nodes)
+
+
+def _has_changing_filters(node: Node, fixed: set[Node]) -> bool:
+    filters = operands(node)[1] if node.op in ("Conv", "ConvTranspose") else None
+    return filters is not None and filters.constant is None and filters.producer not in fixed
+
+
 def keep_channels_last(graph: Graph) -> None:
     """This comes before the other rewrites, which would lose the labels of gradients."""
     b, fixed, present = graph.b, fixed_nodes(graph.nodes), set(graph.nodes)
@@ -37,9 +49,6 @@ def keep_channels_last(graph: Graph) -> None:
         inner = current(operands(node)[0])
         return b.reshape(inner, x.shape) if node.op == "Reshape" else b.transpose(inner, node.attrs["perm"])
 
-    def changes(filters: Value) -> bool:
-        return filters.constant is None and filters.producer not in fixed
-
     def choose(node: Node) -> Value | None:
         y = node.outputs[0]
         if node.domain or y.dtype != FLOAT32:
@@ -52,7 +61,7 @@ def keep_channels_last(graph: Graph) -> None:
         if node.op == "Transpose":
             x = operands(node)[0]
             return b.transpose(x, node.attrs["perm"]) if x.producer and x.producer.op == "Transpose" else None
-        if node.op in ("Conv", "ConvTranspose") and changes(operands(node)[1]):
+        if _has_changing_filters(node, fixed):
             return _convolution(b, node)
         if not blocked.isdisjoint(node.inputs):
             return None
@@ -68,13 +77,7 @@ def keep_channels_last(graph: Graph) -> None:
             blocked.add(y if result is None else result)
         return result
 
-    trains = any(
-        (node.op in ("Conv", "ConvTranspose") and changes(operands(node)[1]))
-        or any(y.source is not None and y.source.op in _GRADIENTS for y in node.outputs)
-        for node in graph.nodes
-    )
-    if trains:
-        graph.rewrite(rule)
+    graph.rewrite(rule)
 
 
 def _convolution(b: Builder, node: Node) -> Value | None:

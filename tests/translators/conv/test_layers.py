@@ -1,6 +1,7 @@
 """Frozen convolutions with the steps around them, as `Layer` and `DepthwiseLayer`, against TensorFlow."""
 
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,12 +12,21 @@ from hypothesis import strategies as st
 from support.bridge import assert_close, assert_offloaded, bridged, function
 from support.loops import normal
 from support.own_ops import check_each_set, ops_written
+from tfbridge import backends
 from tfbridge.native.engines import own_ops
-from tfbridge.translators.conv import networks
+from tfbridge.translators import tuning
 
 pytestmark = pytest.mark.skipif(own_ops.use_instructions() == "portable", reason="ORT's own kernels are used")
 
 ACTIVATIONS = [tf.identity, tf.nn.relu, tf.nn.relu6, tf.nn.silu, lambda x: x * tf.nn.relu6(x + 3) * (1 / 6)]
+
+SHIPPED = tuning.LEAST_GAIN_OF_LAYERS
+
+
+@pytest.fixture(autouse=True, scope="module")
+def whatever_they_gain():
+    with mock.patch.object(tuning, "LEAST_GAIN_OF_LAYERS", 0):
+        yield
 
 
 def conv(x, filters, size=(1, 1), stride=1, padding="SAME", dilation=1):
@@ -82,9 +92,7 @@ def test_images_that_are_cut_into_parts(shape):
     assert check(lambda x: bottleneck(x, 72, tf.nn.silu, gated=True), normal(*shape))["Layer"]
 
 
-def test_weights_that_are_cut_into_parts(monkeypatch):
-    monkeypatch.setattr(networks, "_pays", lambda graph, convolutions: True)
-
+def test_weights_that_are_cut_into_parts():
     def network(x):
         y = tf.nn.max_pool2d(tf.nn.relu(conv(x, 700)), 3, 2, "SAME")
         return tf.nn.relu(conv(tf.nn.relu(conv(y, 130, (3, 3))), 700) + y)
@@ -148,3 +156,20 @@ def test_a_network_with_a_window_that_has_no_kernel_is_left_to_ort():
 
     ops = check(network, normal(1, 6, 6, 16))
     assert ops["Conv"] == 3 and not ops["Layer"]
+
+
+@pytest.mark.parametrize(
+    ("instructions", "activation", "size", "ours"),
+    [
+        ("avx2", tf.nn.silu, 32, True),  # In ORT's layout, each SiLU costs two copies.
+        ("avx2", tf.nn.relu, 32, False),
+        ("avx512", tf.nn.relu, 2, True),  # Few pixels for each weight.
+        ("avx512", tf.nn.relu, 64, False),
+        ("portable", tf.nn.silu, 32, False),
+    ],
+)
+def test_the_way_with_the_lower_cost_is_chosen(instructions, activation, size, ours, monkeypatch):
+    monkeypatch.setattr(tuning, "LEAST_GAIN_OF_LAYERS", SHIPPED)
+    monkeypatch.setattr(backends.resolve("cpu")[0].target, "instructions", instructions)
+    ops = check(lambda x: activation(conv(activation(conv(x, 32)), 32)), normal(1, size, size, 32))
+    assert (ops["Layer"], ops["Conv"]) == ((2, 0) if ours else (0, 2))
