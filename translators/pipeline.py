@@ -1,11 +1,12 @@
 """The stages that a cluster goes through, in order. Nothing else knows that order."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from .control import bodies
-from .control.clusters import Argument, translate_nodes
+from .control.clusters import Argument, guard_names, translate_nodes
 from .control.size_nodes import compute_sizes, compute_sizes_from_data
 from .control.stacks import split_stacks
 from .conv.choice import choose_for_changing_filters, choose_for_frozen_filters
@@ -47,6 +48,7 @@ class Recipe:
     """What a translation is for, which decides its stages."""
 
     own_ops: bool = False  # It may hold tfbridge's own ops, if the target has them.
+    borrowed: frozenset[str] = frozenset()  # Nodes to run with TensorFlow's own kernels.
     exported: bool = False
     lower_precision: Stage | None = None  # Changes the precision, or measures for such a change.
     simplified: bool = True  # A test of our own ops turns this off, to give them the very graph that it built.
@@ -146,12 +148,16 @@ def translate(
     `watch` is shown the graph after each stage.
     """
     b = Builder(b) if isinstance(b, Target) else b
+    b.borrowed = recipe.borrowed
     try:
         graph, shapes = translate_nodes(subgraph, arguments, b)
+        guards = guard_names(b)
         watch("translate_nodes", graph)
         for name in run_stages(graph, recipe):
             watch(name, graph)
         written = model.write(graph.inputs, graph.outputs)
+        if guards and b.target.is_cpu and b.can_fall_back:
+            written.proto.metadata_props.add(key=GUARD, value=json.dumps(guards))
         taken = {info.name for info in written.proto.graph.input}
         feeds = [index for index in range(len(arguments)) if input_name(index) in taken]
         return Translation(written, feeds, GUARD in graph.outputs, shapes, shared_work(graph.outputs.values()))

@@ -9,8 +9,8 @@ import onnx
 
 from ..backends import Backend
 from ..translators.basics.dtypes import ONNX_TYPES
-from ..translators.fusion.own_nodes import DOMAIN
 from ..translators.ir.model import Model, aligned_empty
+from ..translators.ir.own_nodes import DOMAIN
 from .weight_store import as_bytes
 
 DTYPES = {number: dtype for dtype, number in ONNX_TYPES.items()}

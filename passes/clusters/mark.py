@@ -14,6 +14,7 @@ from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
 from ...translators.graphdef.subgraph import SHAPE_OPS, static_positions
 from ...translators.lookup import probe
+from ...translators.lookup.borrowing import can_borrow
 from ..analysis.context import Context
 from ..analysis.graph import (
     ASSIGNMENTS,
@@ -71,6 +72,13 @@ class Judge:
             return self._objection(node)
         except Exception as error:
             return self._failure(node, error)
+
+    def lends_kernel(self, node: NodeDef) -> bool:
+        """Whether TensorFlow's own kernel can run the node within a loop or a branch, if it is not translated."""
+        if not (self._options.target.is_cpu and can_borrow(node)):
+            return False
+        shapes = (self._context.shape((node.name, at)) for at in range(len(nodes.output_types(node))))
+        return node.name not in self._overwritten and None not in shapes
 
     def _objection(self, node: NodeDef) -> str | None:
         index = self._index

@@ -223,7 +223,7 @@ class _Folder:
             described = f"{node.name} ({node.op})"
             if self._context.options.lowers_precision and self._gains_from_lower_precision(node):
                 raise Unsupported(f"{described} gets a lower precision only in a cluster of the body's own")
-            if reason := self._judge.objection(node):
+            if (reason := self._judge.objection(node)) and not self._judge.lends_kernel(node):
                 raise Unsupported(f"{described}: {reason}")
 
     def _gains_from_lower_precision(self, node: NodeDef) -> bool:

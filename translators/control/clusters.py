@@ -110,4 +110,11 @@ def _symbolic_elements(scope: Scope, index: int, argument: Argument, elements: n
 def _violations(b: Builder) -> Value:
     # In float32, the one type that every backend can reduce.
     counts = [b.reduce("Max", b.cast(~ok, FLOAT32), range(ok.rank)) for ok in b.guards]
-    return b.reduce("Max", b.concat([b.reshape(count, [1]) for count in counts], 0), [0])
+    flags = b.concat([b.reshape(count, [1]) for count in counts], 0)
+    numbers = np.arange(len(counts) + 1, 1, -1, dtype=FLOAT32)  # A later one may fail only since an earlier one has.
+    return b.reduce("Max", flags * numbers if b.target.is_cpu and b.can_fall_back else flags, [0])
+
+
+def guard_names(b: Builder) -> list[tuple[str, str]]:
+    """On the CPU, the guard output is 2 for the first of these, 3 for the next, and so on; and 1 for a rewrite's."""
+    return [b.guard_names[ok] for ok in reversed(b.guards)]

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..basics.errors import Unsupported
+from ..basics.errors import Invalid, Unsupported
 from ..graphdef import composite, nodes
 from ..graphdef.nodes import NodeDef
 from ..graphdef.subgraph import Subgraph, output_name
 from ..ir.builder import Builder
 from ..ir.values import Value
+from ..lookup.borrowing import borrow, may_borrow
 from ..lookup.dispatch import widen
 from . import branches, integers, loops
 from .list_ops import LIST_OPS, is_list_op
@@ -44,7 +45,7 @@ class Walker:
         for node in subgraph.graph.node[len(inputs) :]:
             operands = [values[name][index] for name, index in nodes.data_inputs(node)]
             try:
-                values[node.name] = self.translate(node, operands, node.name in subgraph.needed_at_compile_time)
+                values[node.name] = self._in_body(node, operands, node.name in subgraph.needed_at_compile_time)
             except Unsupported as error:
                 raise type(error)(f"{node.name} ({node.op}): {error}") from error
             finally:
@@ -71,6 +72,19 @@ class Walker:
         if not all(isinstance(operand, Value) for operand in operands):
             raise Unsupported("no translator for this op on lists")
         return follow(b, Guesses(b), node, operands, needed)
+
+    def _in_body(self, node: NodeDef, operands: Sequence[Any], needed: bool) -> list[Any]:
+        """A body cannot be cut, so a node that is not translated gets TensorFlow's own kernel."""
+        b = self._b
+        guards, checks = len(b.guards), len(b.scope.checks)
+        try:
+            return self.translate(node, operands, needed)
+        except Unsupported as error:
+            on_tensors = all(isinstance(operand, Value) for operand in operands)
+            if isinstance(error, Invalid) or not (on_tensors and may_borrow(b, node)):
+                raise
+        del b.guards[guards:], b.scope.checks[checks:]
+        return borrow(b, node, operands)
 
     def _part(self, content: bytes) -> Subgraph:
         if content not in self._parts:

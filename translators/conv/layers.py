@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..basics.dtypes import FLOAT32
-from ..fusion.own_nodes import own_node, real_bits
 from ..ir.builder import Builder
 from ..ir.model import aligned_empty
+from ..ir.own_nodes import own_node, real_bits
 from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import made_by, near, operands, scalar

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from ..basics.dtypes import FLOAT32
 from ..fusion.links import fixed_nodes
-from ..fusion.own_nodes import own_node
 from ..ir.builder import Builder
+from ..ir.own_nodes import own_node
 from ..ir.values import Node, Source, Value
 from ..ops.windows import channels_first, channels_last
 from ..rewrites import Graph

@@ -4,12 +4,12 @@ import numpy as np
 
 from ..basics.dtypes import FLOAT32, INT32
 from ..ir.builder import Builder
+from ..ir.own_nodes import own_node
 from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import operands
 from ..rewrites.tails import has_tail
 from ..sizes.symbolic import hint
-from .own_nodes import own_node
 
 _WIDEST_VECTOR = 16
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from .. import tuning
 from ..ir.builder import Builder
+from ..ir.own_nodes import DOMAIN
 from ..ir.values import Node, Value
 from ..kernels import language, linking, machine_code
 from ..rewrites import Graph
@@ -17,7 +18,6 @@ from ..sizes.symbolic import hint, product
 from .grouping import Control, Grouping, Piece, nodes_of
 from .links import REDUCTIONS, Setting, fixed_nodes
 from .lowering import Lowering, loaded_by
-from .own_nodes import DOMAIN
 from .views import has_known_shape
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..basics.dtypes import FLOAT32, INT64
+from ..ir.own_nodes import own_node
 from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import made_by, operands
 from ..sizes.symbolic import same
-from .own_nodes import own_node
 from .views import Views, has_known_shape, only_number
 
 

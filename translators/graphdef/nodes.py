@@ -116,6 +116,13 @@ def _types(node: NodeDef, arguments: list[Parameter]) -> list[int]:
     return types
 
 
+def describe(node: NodeDef, device: str = "") -> bytes:
+    """The node's op, a device and its attributes, as native/host/eager_op.h reads them."""
+    attrs = sorted(key for key in node.attr if key[0] != "_" or key == "_kernel")
+    values = [part for key in attrs for part in (key.encode(), node.attr[key].SerializeToString(deterministic=True))]
+    return b"".join(b"%d:%s" % (len(part), part) for part in (node.op.encode(), device.encode(), *values))
+
+
 def decode(value: AttrValue) -> Any:
     """An attribute as Python data: text for strings, NumPy's dtypes for types, and arrays for tensors."""
     kind = value.WhichOneof("value")

@@ -29,6 +29,10 @@ class Emitter:
         self.folding = False
         #: Boolean tensors that must be true throughout, or the call is run again in TensorFlow.
         self.guards: list[Value] = []
+        #: For each of those, its node and what that needs.
+        self.guard_names: dict[Value, tuple[str, str]] = {}
+        #: The nodes to run with TensorFlow's own kernels, although they have translators.
+        self.borrowed: frozenset[str] = frozenset()
         #: For each size that depends on the data, a value and axis that have it.
         self.measured: dict[Symbolic, tuple[Value, int]] = {}
         #: For each integer that loops and branches take from the data, by its atom's number, an int64 scalar.
@@ -82,10 +86,14 @@ class Emitter:
         """A size that depends on the data, for an op's output shape. See `sized_by_data` in `translates`."""
         return self.scope.atom("data", len(self.scope.atoms), 0, None, 0)
 
-    def guard(self, ok: Value) -> None:
-        """Send a call to TensorFlow unless all of `ok` is true. ORT still runs the graph: keep its inputs safe."""
+    def guard(self, ok: Value, needs: str = "values for which its translation holds") -> None:
+        """Send a call to TensorFlow unless all of `ok` is true. ORT still runs the graph: keep its inputs safe.
+
+        A report says that the node "needs" this.
+        """
         if not ok.empty and (ok.constant is None or not ok.constant.all()):
             self.guards.append(ok)
+            self.guard_names.setdefault(ok, (self.scope.node, needs))
 
     def op(
         self, op: str, *inputs: Value | None, shape: Sequence[Dim], dtype: np.dtype | None = None, **attrs: Any

@@ -19,7 +19,8 @@ from ..graphdef import nodes
 from ..graphdef.nodes import NodeDef
 from ..ir.builder import Builder
 from ..ir.values import Source, Static, Value
-from ..sizes.symbolic import hint, is_short, same
+from ..sizes.symbolic import Dim, hint, is_short, same
+from .borrowing import borrow, may_borrow
 
 _PICKING = frozenset("Abs Concat Expand Gather Max Min Neg Relu Reshape Slice Split Tile Transpose Where".split())  # noqa: SIM905
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -46,6 +47,7 @@ def translate_node(b: Builder, node: NodeDef, inputs: Sequence[Value]) -> list[V
         for value, dtype in zip(inputs, takes)
     ]
     args, attrs = _arguments(node, translator, inputs), _attributes(node, translator)
+    guards = len(b.guards)
     result = translator.function(b, *args, **attrs)
     results = list(result) if isinstance(result, Iterable) else [result]
     if not all(isinstance(value, Value) for value in results):
@@ -55,6 +57,9 @@ def translate_node(b: Builder, node: NodeDef, inputs: Sequence[Value]) -> list[V
     if [value.dtype for value in outputs] != expected:
         raise TypeError(f"the translator of {node.op} returned {outputs}, not {[dtype.name for dtype in expected]}")
     _require_room(inputs, outputs)
+    if node.name in b.borrowed and not b.folding and may_borrow(b, node):  # The translator has given the shapes.
+        del b.guards[guards:]
+        return borrow(b, node, inputs, [[_unless_new(size, inputs) for size in value.shape] for value in outputs])
     source = Source(node.name, node.op, args, attrs)
     for value in outputs:
         value.source = value.source or source
@@ -63,6 +68,12 @@ def translate_node(b: Builder, node: NodeDef, inputs: Sequence[Value]) -> list[V
         _in_float16(b, value, halves) if dtype == FLOAT16 else _rounded(b, value, dtype, unless_in=takes)
         for value, dtype in zip(outputs, gives)
     ]
+
+
+def _unless_new(size: Dim, inputs: Sequence[Value]) -> Dim | None:
+    """None for a size that the op takes from the data."""
+    is_known = getattr(size, "hint", size) is not None
+    return size if is_known or any(same(size, each) for value in inputs for each in value.shape) else None
 
 
 def _require_room(inputs: Sequence[Value], outputs: Sequence[Value]) -> None:

@@ -82,7 +82,7 @@ def power(b: Builder, x: Value, y: Value) -> Value:
         bits = int(y.constant.max()).bit_length()
     else:
         bits, largest = tuning.EXPONENT_BITS, 2**tuning.EXPONENT_BITS - 1
-        b.guard((y >= 0) & ((y <= largest) | ((x >= -1) & (x <= 1))))
+        b.guard((y >= 0) & ((y <= largest) | ((x >= -1) & (x <= 1))), "small exponents of 0 or more")
         y = b.Min(y, b.Mod(y, 2) + (largest - 1))  # For -1, 0 and 1 only the parity matters.
     factors = []
     for position in range(bits):
@@ -116,7 +116,7 @@ def minimum(b: Builder, x: Value, y: Value) -> Value:
 def clip_by_value(b: Builder, x: Value, low: Value, high: Value) -> Value:
     for bound in (low, high):
         if x.dtype.kind not in "iu":
-            b.guard(b.Equal(bound, bound))  # TensorFlow ignores a bound that is NaN.
+            b.guard(b.Equal(bound, bound), "no NaN")  # TensorFlow ignores a bound that is NaN.
         if bound.rank:
             require_same_shape(x, bound)
     fixed = [bound.constant for bound in (low, high) if bound.rank == 0 and bound.constant is not None]

@@ -71,7 +71,7 @@ def _suppress(b: Builder, boxes: Value, scores: Value, limit: Static, overlap: V
 def _survivors(b: Builder, boxes: Value, scores: Value, limit: Dim, overlap: Value, floor: Value) -> Value:
     """ONNX's suppression: a row (image, class, box) for each survivor. Scores are by image, class and box."""
     valid = (overlap >= 0) & (overlap <= 1)
-    b.guard(valid)
+    b.guard(valid, "an overlap threshold from 0 to 1")
     if boxes.empty:
         return b.const(np.zeros((0, 3)), INT64)
     guard_finite(b, boxes)
@@ -129,7 +129,7 @@ def suppression_v5(
     if sigma.constant is not None and sigma.constant.any():
         raise Unsupported(f"soft suppression (soft_nms_sigma={sigma.constant}) is not translated")
     require(sigma.rank == 0, f"needs a scalar sigma, got shape {list(sigma.shape)}")
-    b.guard(b.Equal(sigma, 0))
+    b.guard(b.Equal(sigma, 0), "a sigma of 0")
     indices = suppression_v3(b, boxes, scores, limit, overlap, floor)
     padded = [_padded(b, x, limit, pad_to_max_output_size) for x in (indices, b.gather(scores, indices))]
     return [*padded, b.const(indices.size, INT32)]
@@ -173,7 +173,7 @@ def combined_suppression(
         rivals = b.gather(b.reshape(scores, [batch * classes, count]), images * classes + labels)
         equals = b.reduce("Sum", b.cast(b.Equal(rivals, b.unsqueeze(best, 2)), FLOAT32), [2])
         following = b.pad(b.slice(best, {1: (1, width + 1)}), [(0, 0), (0, 1)], -np.inf)
-        b.guard(~is_box | ((equals < 2) & (following < best)))
+        b.guard(~is_box | ((equals < 2) & (following < best)), "scores that do not tie")
     rows = images * (sets * count) + (places - labels * count if sets == 1 else places)
     corners = b.gather(b.reshape(boxes, [batch * sets * count, 4]), rows)
     corners = b.Clip(corners, 0, 1) if clip_boxes else corners

@@ -37,7 +37,7 @@ def _convert(b: Builder, x: Value, dtype: np.dtype, truncate: bool) -> Value:
     x = widen(b, x)
     if x.dtype.kind == "f" and dtype.kind in "iu" and dtype not in (INT32, INT64) and b.can_fall_back:
         # Out of range, TensorFlow clamps most elements and wraps the last few. For int32 and int64 it is like ORT.
-        b.guard((x > np.iinfo(dtype).min - 1.0) & (x < np.iinfo(dtype).max + 1.0))
+        b.guard((x > np.iinfo(dtype).min - 1.0) & (x < np.iinfo(dtype).max + 1.0), "floats that the integer holds")
     return b.cast(x, FLOAT32 if dtype in HALVES else dtype)  # The dispatcher rounds to half precision.
 
 

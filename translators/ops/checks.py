@@ -12,7 +12,7 @@ from .shape_operands import require_scalar
 def assert_true(b: Builder, condition: Value, data: list[Value], *, summarize: int) -> list[Value]:
     del data, summarize  # For the message.
     require_scalar(condition, "the condition")
-    b.guard(condition)
+    b.guard(condition, "its condition to hold")
     return []
 
 

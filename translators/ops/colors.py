@@ -55,7 +55,7 @@ def hsv_to_rgb(b: Builder, image: Value) -> Value:
 @translates("AdjustHue")
 def adjust_hue(b: Builder, image: Value, delta: Value) -> Value:
     _require_adjustable(image, delta)
-    b.guard(b.Abs(delta) <= 1)  # TensorFlow takes off whole turns one by one, and rounds each time.
+    b.guard(b.Abs(delta) <= 1, "at most a turn")  # TensorFlow takes off whole turns one by one, and rounds each time.
     red, green, blue = channels = _channels(b, image)
     value, chroma = _extent(b, channels)
     hue, least = _hue(b, red, green, blue, value, chroma) + delta, b.Min(*channels)

@@ -124,7 +124,7 @@ def conj(b: Builder, z: Value) -> Value:
 @translates("ComplexAbs")
 def complex_abs(b: Builder, z: Value) -> Value:
     real, imaginary, scale = _scaled(b, z)
-    b.guard(~b.IsNaN(scale))  # An infinite part beats a NaN.
+    b.guard(~b.IsNaN(scale), "no NaN")  # An infinite part beats a NaN.
     return b.Sqrt(real * real + imaginary * imaginary) * scale
 
 

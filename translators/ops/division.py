@@ -85,7 +85,7 @@ def _safe_divisor(b: Builder, x: Value, y: Value) -> Value:
     zero = b.Equal(y, 0)
     if not x.empty:
         require(zero.constant is None or not zero.constant.any(), "an integer is divided by zero")
-        b.guard(~zero)
+        b.guard(~zero, "divisors other than 0")
     unsafe = zero | b.Equal(y, -1) if y.dtype.kind == "i" else zero
     return y if _nowhere(unsafe) else y + b.cast(unsafe, y.dtype) * (1 - y)
 

@@ -29,7 +29,7 @@ def exp(b: Builder, x: Value) -> Value:
         return b.Exp(x)
     real, imaginary = parts(b, x)
     size = b.Exp(real)
-    b.guard(size + b.Abs(imaginary) < math.inf)  # C has rules of its own for infinite parts.
+    b.guard(size + b.Abs(imaginary) < math.inf, "finite values")  # C has rules of its own for infinite parts.
     return join(b, size * cos(b, imaginary), size * sin(b, imaginary))
 
 

@@ -100,7 +100,7 @@ def _transform(b: Builder, signal: Value, length: int, bins: int, parts: int, *,
             result = b.cast(b.op("DFT", exact, shape=[rows.shape[0], length, 2], inverse=inverse), rows.dtype)
         result = b.slice(result, {1: (0, bins), 2: (0, parts)})
     # A sample that is not finite spoils every bin here, but only some parts of some bins in TensorFlow.
-    b.guard(b.Abs(b.slice(result, {1: (0, 1)})) < math.inf)
+    b.guard(b.Abs(b.slice(result, {1: (0, 1)})) < math.inf, "finite values")
     return b.reshape(result, [*batch, bins, parts])
 
 

@@ -26,7 +26,7 @@ def unique_with_counts(b: Builder, x: Value, *, out_idx: np.dtype) -> list[Value
     if x.dtype.kind == "f":
         # TensorFlow keeps every NaN. ORT keeps its elements in a sorted map, which a NaN would corrupt.
         number = b.Equal(x, x)
-        b.guard(number)
+        b.guard(number, "no NaN")
         x = b.Where(number, x, 0)
     found = [0 if x.empty else b.unknown_size()]
     outputs = [(found, x.dtype), (found, INT64), (list(x.shape), INT64), (found, INT64)]

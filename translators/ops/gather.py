@@ -83,7 +83,7 @@ def _last_senders(b: Builder, targets: Value) -> Value:
         count: Dim = int(known.max()) + 1
         targets = b.const(known)
     else:
-        b.guard(targets >= 0)
+        b.guard(targets >= 0, "indices in range")
         targets = b.Max(targets, 0)
         count = measured(b, b.cast(b.reduce("Max", targets, [0], keepdims=True), INT64) + 1)
     return scatter_rows(b, b.expand(b.const(targets.size, INT64), [count]), targets, b.arange(targets.size))

@@ -28,7 +28,7 @@ def checked(b: Builder, indices: Value, size: Dim) -> Value:
     if indices.dtype == INT32 and size > 2**31:
         indices = b.cast(indices, INT64)
     safe = b.Clip(indices, 0, size - 1)
-    b.guard(b.Equal(safe, indices))
+    b.guard(b.Equal(safe, indices), "indices in range")
     return safe
 
 

@@ -41,7 +41,7 @@ def _grid(b: Builder, low: Value, high: Value, num_bits: int, narrow_range: bool
     first, last = int(narrow_range), 2**num_bits - 1
     used = ~(b.Equal(low, 0) & b.Equal(high, 0))
     width = high - low + b.cast(~used, FLOAT32)
-    b.guard((width > 0) & (width < np.inf))
+    b.guard((width > 0) & (width < np.inf), "a finite range")
     step = width / (last - first)
     zero = b.Min(b.Max(first - low / step, first), last)
     zero = b.Floor(zero) + b.cast(zero - b.Floor(zero) >= 0.5, FLOAT32)
@@ -54,7 +54,7 @@ def _fixed_grid(b: Builder, low: float, high: float, num_bits: int, narrow_range
 
 
 def _snap(b: Builder, x: Value, grid: _Grid, *, divides: bool) -> Value:
-    b.guard(~b.IsNaN(x))  # Which level TensorFlow gives a NaN depends on its place in the tensor.
+    b.guard(~b.IsNaN(x), "no NaN")  # Which level TensorFlow gives a NaN depends on its place in the tensor.
     offset = b.Max(b.Min(x, grid.high), grid.low) - grid.low
     levels = offset / grid.step if divides else offset * grid.inverse_step
     zero = b.Floor(0.5 - grid.low * grid.inverse_step)

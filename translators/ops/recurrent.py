@@ -233,4 +233,4 @@ def _guard_range(b: Builder, values: Sequence[Value]) -> None:
             raise Unsupported("a weight of the cell is huge or not finite")
     squares = [b.reduce("SumSquare", value, range(value.rank)) for value in values if value.constant is None]
     if squares:
-        b.guard(reduce(b.Add, squares) < np.inf)
+        b.guard(reduce(b.Add, squares) < np.inf, "finite values")

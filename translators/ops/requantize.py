@@ -67,7 +67,7 @@ def _rounded(
             require_shape(bound.shape, [x.shape[each] for each in channel_axes], "each end of the range")
         shape = [size if each in channel_axes else 1 for each, size in enumerate(x.shape)]
         low, high = (b.reshape(bound, shape) for bound in given)
-        b.guard((low <= high) & (high - low < np.inf))
+        b.guard((low <= high) & (high - low < np.inf), "a finite range")
         guard_no_nan(b, x)
     else:
         others = [each for each in range(x.rank) if each not in channel_axes]
@@ -81,7 +81,7 @@ def _rounded(
     low_scale, high_scale = (b.Where(end * n > 0, n / end, largest) for end, n in ((low, first), (high, last)))
     by_low = low_scale < high_scale
     scale, step = b.Where(by_low, low_scale, high_scale), b.Where(by_low, low / first, high / last)
-    b.guard((scale < np.inf) & (b.Abs(step) < np.inf))
+    b.guard((scale < np.inf) & (b.Abs(step) < np.inf), "a finite scale")
     if given:
         x = b.Max(b.Min(x, b.Where(by_low, step * last, high)), b.Where(by_low, low, step * first))
     return (b.Floor(x * scale + 0.5) if half_up else b.Round(x * scale)) * step

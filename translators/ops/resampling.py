@@ -49,7 +49,7 @@ def scale_and_translate(
     axes = axes_of(b, image, vector(size, "size", 2), align_corners=False, half_pixel_centers=True)
     require_shape(scale.shape, [2], "scale")
     require_shape(translation.shape, [2], "translation")
-    b.guard(scale > 0)
+    b.guard(scale > 0, "a positive scale")
     guard_finite(b, scale + translation)
     guard_finite(b, image)  # Spare taps have weight 0, and 0 * NaN is NaN.
     steps, shifts = (b.split(x, [1, 1], 0) for x in (1 / scale, translation))
@@ -61,7 +61,7 @@ def _taps(axis: Axis, step: Value, shift: Value, kind: Filter, antialias: bool) 
     stretch = b.Max(step, 1) if antialias else b.const(1, FLOAT32)
     # The scale is data. There are enough taps for the usual one, which fits the whole image into the result.
     count = int(2 * radius) * (ceil_div(axis.old, axis.new) if antialias else 1) + 2
-    b.guard(stretch * (2 * radius) < b.const(count - 1, FLOAT32))
+    b.guard(stretch * (2 * radius) < b.const(count - 1, FLOAT32), "a scale that its sizes suggest")
     centres = b.unsqueeze((b.arange(axis.new, FLOAT32) + 0.5) * step - step * shift, 1)
     first = b.cast(axis.clamped(b.Ceil(centres - stretch * radius - 0.5)), FLOAT32)
     pixels, extent = first + b.arange(count, FLOAT32), b.const(axis.old, FLOAT32)

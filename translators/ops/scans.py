@@ -38,7 +38,7 @@ def cumprod(b: Builder, x: Value, axis: Static, *, exclusive: bool, reverse: boo
         guard_finite(b, products)
         zeros = cumsum(b, b.cast(b.Equal(x, 0), x.dtype), axis, exclusive=exclusive, reverse=reverse)
         shrinks = b.reduce("Max", b.Abs(x), [_scanned_axis(x, axis)], keepdims=True) <= 1
-        b.guard(shrinks | (zeros + b.Abs(products) > 0))
+        b.guard(shrinks | (zeros + b.Abs(products) > 0), "no underflow")
     return products
 
 

@@ -76,7 +76,7 @@ def sparse_to_dense(
         require_shape(values.shape, [count], "sparse_values")
     rows = flat_indices(b, b.reshape(indices, [count, depth]), shape)
     if validate_indices and count > 1:
-        b.guard(b.slice(rows, {0: (0, count - 1)}) < b.slice(rows, {0: (1, count)}))
+        b.guard(b.slice(rows, {0: (0, count - 1)}) < b.slice(rows, {0: (1, count)}), "indices in order")
     return b.reshape(scatter_rows(b, b.expand(default, [product(shape)]), rows, b.expand(values, [count])), shape)
 
 
@@ -84,5 +84,5 @@ def sparse_to_dense(
 def invert_permutation(b: Builder, x: Value) -> Value:
     require(x.rank == 1, f"needs a vector, got shape {list(x.shape)}")
     inverse = scatter_rows(b, b.full(x.shape, -1, x.dtype), checked(b, x, x.size), b.arange(x.size, x.dtype))
-    b.guard(inverse >= 0)  # A repeated element leaves a gap.
+    b.guard(inverse >= 0, "a permutation")  # A repeated element leaves a gap.
     return inverse

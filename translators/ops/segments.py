@@ -117,7 +117,7 @@ def _register_unsorted(kind: str) -> None:
         rows = b.reshape(data, [ids.size, *data.shape[len(leading) :]])
         below = ids < count
         if not rows.empty:  # TensorFlow then reads no id.
-            b.guard(below)
+            b.guard(below, "segment ids in range")
         kept = below & (ids >= 0)  # A negative id drops its row.
         return _combine_kept(b, kind, rows, ids, kept, count, _neutral(kind, T))
 
@@ -130,7 +130,7 @@ def _sorted_segments(b: Builder, kind: str, rows: Rows, segment_ids: Value, coun
     if ids.empty:
         return b.full([0 if count is None else count, *rows.shape[1:]], 0, table.dtype)
     ascending = all_over(b, ids >= b.pad(b.slice(ids, {0: (0, length - 1)}), [(1, 0)]), [0])
-    b.guard(ascending)
+    b.guard(ascending, "segment ids in order")
     if count is None:
         ids = b.Where(ascending, ids, 0)
         count = measured(b, b.slice(ids, {0: (length - 1, length)}) + 1)
@@ -200,7 +200,7 @@ def dense_bincount(b: Builder, values: Value, size: Static, weights: Value, *, b
     require(weights.empty or weights.shape == values.shape, f"needs {list(values.shape)} weights, got {weights}")
     bins, ids, batch = _count_operand(size), b.cast(values, INT64), values.shape[:-1]
     natural = ids >= 0
-    b.guard(natural)
+    b.guard(natural, "no negative values")
     kept = natural & (ids < bins)
     if batch:
         ids = ids + b.unsqueeze(b.arange(batch[0]) * bins, 1)

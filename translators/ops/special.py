@@ -55,7 +55,7 @@ def erfc(b: Builder, x: Value) -> Value:
 def erf(b: Builder, x: Value) -> Value:
     def formula() -> Value:
         size = b.Abs(x)
-        b.guard(~(size > 1e9))  # Some versions of TensorFlow overflow to NaN for huge arguments.
+        b.guard(~(size > 1e9), "values up to 1e9")  # Some versions of TensorFlow overflow to NaN for huge arguments.
         taylor = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(9)]
         return b.Where(size < 0.25, x * polynomial(x * x, taylor), b.Sign(x) * (1 - _erfc_of_size(b, size)))
 
@@ -84,7 +84,7 @@ def erfinv(b: Builder, x: Value) -> Value:
 
 @translates("Ndtri")
 def ndtri(b: Builder, p: Value) -> Value:
-    b.guard((p >= 0) & (p <= 1))  # Elsewhere TensorFlow's answer depends on its version.
+    b.guard((p >= 0) & (p <= 1), "values from 0 to 1")  # Elsewhere TensorFlow's answer depends on its version.
     return _erfinv(b, p * 2 - 1, p * (1 - p) * 4) * math.sqrt(2)
 
 
@@ -120,7 +120,7 @@ def lgamma(b: Builder, x: Value) -> Value:
 
 @translates("Digamma")
 def digamma(b: Builder, x: Value) -> Value:
-    b.guard(x > 0)  # At the poles TensorFlow's answer depends on its version.
+    b.guard(x > 0, "positive values")  # At the poles TensorFlow's answer depends on its version.
     shift, order = (5, 6) if x.dtype == FLOAT32 else (12, 12)
     z = x + shift
     inverse = b.Reciprocal(z)

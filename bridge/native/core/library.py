@@ -56,6 +56,7 @@ _CORE = {
     "tfbridge_end_freezing": (None, _P),
     "tfbridge_bind_eager": (c_char_p, _P, _P),
     "tfbridge_learn_variable_layout": (c_int, py_object, py_object),
+    "tfbridge_lender": (_P,),
     "tfbridge_new_plan": (_P, POINTER(layouts.PlanSpec)),
     "tfbridge_delete_plan": (None, _P),
     "tfbridge_call_plan": (py_object, _P, c_int64, py_object),

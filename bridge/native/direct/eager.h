@@ -1,4 +1,4 @@
-// The parts of TensorFlow's eager C API that a direct call needs. Bound at run time.
+// The parts of TensorFlow's eager C API that direct calls and borrowed kernels need. Bound at run time.
 #pragma once
 
 #include "../core/python.h"
@@ -20,7 +20,15 @@ struct TFE_TensorHandle;
   X(Execute, "TFE_Execute", void, (TFE_Op*, TFE_TensorHandle**, int*, TF_Status*))                            \
   X(ThisExecutor, "TFE_ContextGetExecutorForThread", void*, (TFE_Context*))                                   \
   X(IsAsync, "TFE_ExecutorIsAsync", bool, (void*))                                                            \
-  X(DeleteExecutor, "TFE_DeleteExecutor", void, (void*))
+  X(DeleteExecutor, "TFE_DeleteExecutor", void, (void*))                                                      \
+  X(SetDevice, "TFE_OpSetDevice", void, (TFE_Op*, const char*, TF_Status*))                                   \
+  X(SetAttribute, "TFE_OpSetAttrValueProto", void, (TFE_Op*, const char*, const void*, size_t, TF_Status*))   \
+  X(AttributesOf, "TFE_OpGetAttrs", const void*, (const TFE_Op*))                                             \
+  X(AddAttributes, "TFE_OpAddAttrs", void, (TFE_Op*, const void*))                                            \
+  X(NewOptions, "TFE_NewContextOptions", void*, ())                                                           \
+  X(DeleteOptions, "TFE_DeleteContextOptions", void, (void*))                                                 \
+  X(SetConfig, "TFE_ContextOptionsSetConfig", void, (void*, const void*, size_t, TF_Status*))                 \
+  X(NewContext, "TFE_NewContext", TFE_Context*, (const void*, TF_Status*))
 
 // These are private to TensorFlow, so bridge/private finds them. They are bound in this order.
 #define TFBRIDGE_PRIVATE_FUNCTIONS(X)              \

@@ -203,6 +203,7 @@ TFBRIDGE_EXPORT const char* tfbridge_bind_eager(void* tensorflow, void* const* p
 #define X(name, symbol, result, parameters) BIND(eager::name, tensorflow, symbol)
   TFBRIDGE_EAGER_FUNCTIONS(X)
 #undef X
+  if (!private_functions) return nullptr;
 #define X(name, symbol, result, parameters) eager::name = reinterpret_cast<decltype(eager::name)>(*private_functions++);
   TFBRIDGE_PRIVATE_FUNCTIONS(X)
 #undef X

@@ -1,8 +1,10 @@
 #include "engine.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "../clusters/registry.h"
+#include "../core/lender.h"
 #include "deadline.h"
 #include "values.h"
 
@@ -35,7 +37,7 @@ Result Engine::Run(const Inputs& inputs, Counters& counters, const OrtRunOptions
   try {
     Answer(inputs, options, counters, result);
   } catch (const std::exception& error) {
-    result.outcome = Outcome::kFailed;
+    result.outcome = std::strstr(error.what(), kLeftToTensorFlow) ? Outcome::kDeclined : Outcome::kFailed;
     result.outputs.clear();
     result.error = error.what();
   }

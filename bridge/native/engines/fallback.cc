@@ -18,6 +18,8 @@ TFBRIDGE_EXPORT void tfbridge_configure_fallback(const char* session_config, siz
   on_this_thread = new std::string(run_options, options_length);
 }
 
+const std::string& FallbackConfig() { return *config; }
+
 Fallback::Fallback(const std::string& graph, size_t inputs, size_t outputs) : graph_(graph) {
   for (size_t i = 0; i < inputs; ++i) names_.push_back(InputName(i) + ":0");
   for (size_t i = 0; i < outputs; ++i) names_.push_back(OutputName(i) + ":0");

@@ -9,6 +9,9 @@
 
 namespace tfbridge {
 
+// The serialized ConfigProto of TensorFlow's runtimes that we start.
+const std::string& FallbackConfig();
+
 class Fallback {
  public:
   Fallback(const std::string& graph, size_t inputs, size_t outputs);

@@ -19,6 +19,8 @@ def _library() -> Any:
 @cache
 def _domain(api: int) -> ctypes.c_void_p:
     _library().tfbridge_use_stop_flag(library.core().tfbridge_stop_flag)
+    if not library.core().tfbridge_bind_eager(library.tensorflow()._handle, None):
+        _library().tfbridge_borrow_from(ctypes.c_void_p(library.core().tfbridge_lender()))
     create = _library().tfbridge_op_domain
     create.restype = ctypes.c_void_p
     if not (found := create(ctypes.c_void_p(api))):

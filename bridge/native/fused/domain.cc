@@ -68,6 +68,7 @@ const Op kOps[] = {
     {"DirectMaxPool", NewMaxPool},
     {"DirectMaxPoolGradient", NewMaxPoolGradient},
     {"Gelu", NewGelu},
+    {"Borrowed", NewBorrowed},
     {"LSTM", NewLstm},
     {"GRU", NewGru},
 };

@@ -152,5 +152,6 @@ struct Kernel {
 using KernelMaker = std::unique_ptr<Kernel>(const OrtKernelInfo*);
 KernelMaker NewGenerated, NewConv, NewInputGradient, NewFilterGradient, NewMaxPool, NewMaxPoolGradient, NewAddRows,
     NewLayer, NewDepthwiseLayer, NewGelu, NewLstm, NewGru;
+KernelMaker NewBorrowed;
 
 }  // namespace fused

@@ -152,7 +152,7 @@ def test_variables_are_read_between_the_writes_around_a_loop():
 
 STAYING = {
     "RandomUniform) has state": lambda s: s + 0 * tf.random.uniform([]),
-    "BesselI0e): no translator": tf.math.bessel_i0e,
+    "): no translator": lambda s: tf.strings.to_number(tf.strings.as_string(s)),
 }
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.builder import Builder
-from ..ir.values import Node, Value
 from ..sizes.symbolic import Dim, Shape, Symbolic, same
+from .builder import Builder
+from .values import Node, Value
 
 DOMAIN = "tfbridge"
 
