@@ -84,6 +84,10 @@ CACHED_TENSOR = 1 << 15
 LARGEST_TRANSPOSE = 1 << 15
 #: Up to this size a grid stays in the cache whatever the order of its loops. Estimate.
 REORDERED_GRID = 1 << 13
+#: Sums down the columns of rows up to this long take a few rows at a time. Estimate.
+BLOCKED_ROW = 256
+#: `Aᵀ B` takes its terms in blocks of a size between these. Blocks of up to 256 were a third slower in float64.
+PRODUCT_BLOCK = 24, 64
 #: The most nodes in a sweep, since LLVM's time grows faster than their number. Estimate.
 LONGEST_SWEEP = 256
 #: ORT joins more tensors than this, unless that would keep a loop from being one kernel. Estimate.
@@ -93,8 +97,16 @@ SHORTEST_PRODUCT = 4
 #: The most multiplications that a kernel takes from ORT: in each matrix of any product, in a product in a body, and in
 #: one without which a loop would not be one kernel. Estimates.
 TINY_PRODUCT, PRODUCT_IN_BODY, PRODUCT_IN_KERNEL = 512, 1 << 14, 1 << 20
+#: A kernel takes `Aᵀ B` if the rows of A and of B have at most these bytes. On an AMD EPYC with AVX2, 64 products of
+#: 200 × 200 × 32 took 2.0 ms against ORT's 2.6, one of 32 × 6400 × 32 was level, and 128 × 1024 × 64 lost by a third.
+NARROW_PRODUCT_BYTES = 1024, 128
+#: With so many rows, a product repays a copy of a right operand that is transposed. Estimate.
+ROWS_TO_PACK = 16
 #: So many tiny matrices are worth a kernel for their product alone. Estimate.
 MANY_MATRICES = 16
+#: Outside loops, a sweep of fewer instructions is compiled without LLVM's optimizations: in 0.7 ms and not 2.1, on
+#: average over the 41 routines of a small CNN's training step, on an AMD EPYC with LLVM 22.
+UNOPTIMIZED_INSTRUCTIONS = 10_000
 #: An instruction on one element, in the unit of work. Estimate.
 WORK_PER_INSTRUCTION = 8
 #: Fewer instructions, counted for each element, are not worth another thread. Estimate.

@@ -33,18 +33,18 @@ def sweeps_of(body):
             yield from sweeps_of(each.body if isinstance(each, Repeat) else each.if_true + each.if_false)
 
 
-def calls_of(kernel, instructions):
+def calls_of(kernel, instructions, repeated=False):
     factors = {symbol.name: symbol.factor for symbol in kernel.symbols}
-    return {sweep: as_call(sweep, kernel.buffers, factors, instructions) for sweep in sweeps_of(kernel.body)}
+    return {sweep: as_call(sweep, kernel.buffers, factors, instructions, repeated) for sweep in sweeps_of(kernel.body)}
 
 
 class Guarded(Evaluator):
     """The evaluator, with machine code for its sweeps. It cuts each into tasks as the native op does."""
 
-    def __init__(self, kernel, inputs, instructions, at_end):
+    def __init__(self, kernel, inputs, instructions, at_end, repeated=False):
         super().__init__(kernel, inputs)
         self.buffers = [guarded(each, at_end) for each in self.buffers]
-        self._calls = calls_of(kernel, instructions)
+        self._calls = calls_of(kernel, instructions, repeated)
         self._libraries = machine_code.load(call.routine for call in self._calls.values())
 
     def sweep(self, sweep):

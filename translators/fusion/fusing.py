@@ -16,7 +16,7 @@ from ..rewrites.blocked import blocked_values
 from ..rewrites.matching import operands
 from ..sizes.symbolic import hint, product
 from .grouping import Control, Grouping, Piece, nodes_of
-from .links import REDUCTIONS, Setting, fixed_nodes
+from .links import REDUCTIONS, Setting, fixed_nodes, is_narrow
 from .lowering import Lowering, loaded_by
 from .views import has_known_shape
 
@@ -61,7 +61,8 @@ def _pays(pieces: Sequence[Piece]) -> bool:
     if others or isinstance(first, Control) or node.op in REDUCTIONS or node.op == "Where":
         return True
     if node.op == "MatMul":  # ORT starts anew for each matrix.
-        return hint(product(node.outputs[0].shape[:-2])) >= tuning.MANY_MATRICES
+        y = node.outputs[0]
+        return hint(product(y.shape[:-2])) >= tuning.MANY_MATRICES or is_narrow(operands(node)[0], y)
     spreads = any(x.producer and x.producer.op in ("Expand", "Tile") for x in operands(node))
     return any(read.shifts for read in first.links[0].reads) or (spreads and node.op != "Concat")
 

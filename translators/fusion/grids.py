@@ -1,5 +1,6 @@
 """The grid of a sweep: the fewest axes over which each of its tensors has a fixed stride."""
 
+import math
 from collections.abc import Sequence
 
 from ..sizes.symbolic import Dim, Shape, same, same_shape
@@ -48,3 +49,9 @@ def refine(strides: Shape, coarse: Shape, fine: Shape) -> Shape:
         if axis > 0 and same(covered, coarse[axis]):
             axis, covered = axis - 1, 1
     return tuple(reversed(found))
+
+
+def divisor(size: Dim, least: int, most: int) -> int | None:
+    """The largest within these bounds that divides the size in every call."""
+    known = size if isinstance(size, int) else math.gcd(*size.terms.values())
+    return next((each for each in range(most, least - 1, -1) if known % each == 0), None)

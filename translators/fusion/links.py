@@ -9,13 +9,14 @@ from functools import reduce
 from itertools import accumulate
 
 from .. import tuning
+from ..basics.dtypes import FLOAT32
 from ..ir.values import Node, Value
 from ..kernels.terms import NAMES, Expression, where
-from ..rewrites.matching import operands, reduced_axes
+from ..rewrites.matching import attribute, made_by, operands, reduced_axes
 from ..sizes.symbolic import Dim, Shape, hint, product, same
 from . import grids
 from .formulas import HELD_AS, formula, has_formula
-from .views import View, Views, dense_strides, has_known_shape, in_order, part_of, slice_steps
+from .views import View, Views, broadcast, dense_strides, has_known_shape, in_order, part_of, slice_steps
 
 #: The op of a node that only the fuser makes, to write a body's result where its loop or branch wants it.
 COPY = "Copy"
@@ -191,25 +192,41 @@ def _product(node: Node, views: Views, setting: Setting) -> Iterator[Link]:
     if min(x.rank, z.rank) < 2 or y.dtype not in NAMES:
         return
     (*batch, rows, columns), depth = y.shape, x.shape[-1]
-    left, right = views.of(x, (*batch, rows, depth)), views.of(z, (*batch, depth, columns))
+    short = isinstance(depth, int) and depth <= tuning.SHORTEST_PRODUCT  # It is an elementwise op then.
+    if not short and not takes_product(x, y, setting):
+        return
+    left, right = views.of(x, (*batch, rows, depth), far=not short), views.of(z, (*batch, depth, columns))
+    if hint(right.strides[-1]) not in (0, 1) and hint(rows) >= tuning.ROWS_TO_PACK and not short:
+        right = broadcast(in_order(z), z, (*batch, depth, columns))
     (*by_left, down, across), (*by_right, along, beside) = left.strides, right.strides
     lefts, rights = (*by_left, down, 0), (*by_right, 0, beside)
-    if isinstance(depth, int) and depth <= tuning.SHORTEST_PRODUCT:  # It is an elementwise op then.
+    if short:
         reads = [part_of(left, left.offset + at * across, lefts, y.shape) for at in range(depth)]
         reads += [part_of(right, right.offset + at * along, rights, y.shape) for at in range(depth)]
         yield Link(node, y.shape, reads, in_order(y), _sum_of_products)
-    elif is_small_product(y, depth, setting):
+    else:
         grid, write = (*y.shape, depth), View(y, 0, (*dense_strides(y.shape), 0), False)
-        reads = [
-            part_of(left, left.offset, (*lefts, across), grid),
-            part_of(right, right.offset, (*rights, along), grid),
-        ]
+        reads = [part_of(v, v.offset, by, grid) for v, by in ((left, (*lefts, across)), (right, (*rights, along)))]
         yield Link(node, grid, reads, write, lambda a, b: a * b, "dot" if y.dtype.kind == "f" else "add")
 
 
-def is_small_product(y: Value, depth: Dim, setting: Setting) -> bool:
+def takes_product(x: Value, y: Value, setting: Setting) -> bool:
+    """Whether a kernel computes the product `y` whose left operand is `x`, and not ORT."""
+    (rows, columns), depth = y.shape[-2:], x.shape[-1]
     most = {Setting.CLUSTER: 0, Setting.BODY: tuning.PRODUCT_IN_BODY, Setting.KERNEL: tuning.PRODUCT_IN_KERNEL}[setting]
-    return hint(y.size * depth) <= most or hint(product(y.shape[-2:]) * depth) <= tuning.TINY_PRODUCT
+    return hint(y.size * depth) <= most or hint(rows * columns * depth) <= tuning.TINY_PRODUCT or is_narrow(x, y)
+
+
+def is_narrow(x: Value, y: Value) -> bool:
+    """Whether `x` is a large transpose, which ORT would copy although the product reads it only once or twice."""
+    (rows, columns), (tallest, widest) = y.shape[-2:], tuning.NARROW_PRODUCT_BYTES
+    if not made_by(x, "Transpose") or attribute(x, "perm")[-2:] != [x.rank - 1, x.rank - 2]:
+        return False
+    if y.dtype != FLOAT32 or y.b.target.instructions == "portable" or hint(x.size) <= tuning.LARGEST_TRANSPOSE:
+        return False
+    if not isinstance(rows, int) or not isinstance(columns, int) or rows % 4 or columns % 16:
+        return False
+    return 4 * rows <= tallest and 4 * columns <= widest and bool(grids.divisor(x.shape[-1], *tuning.PRODUCT_BLOCK))
 
 
 def _sum_of_products(*factors: Expression) -> Expression:

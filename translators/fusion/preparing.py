@@ -10,7 +10,7 @@ from ..rewrites.matching import long_axes, made_by, operands, reduced_axes
 from ..sizes.symbolic import hint, product, same_shape
 from .formulas import has_formula
 from .fusing import left_to_ort
-from .links import Setting, find_links, is_small_product, links_of
+from .links import Setting, find_links, links_of, takes_product
 from .views import Views, spread_from
 
 _CHEAP = frozenset(["Abs", "Add", "Cast", "Clip", "Greater", "Less", "Max", "Min", "Mul", "Neg", "Relu", "Sign", "Sub"])
@@ -118,7 +118,7 @@ def spell_out_small_ops(graph: Graph) -> None:
             b.transpose(z, [*range(z.rank - 2), z.rank - 1, z.rank - 2]) if node.attrs.get(flag) else z
             for z, flag in ((x, "transA"), (weights, "transB"))
         )
-        if not is_small_product(node.outputs[0], x.shape[-1], Setting.KERNEL):
+        if not takes_product(x, node.outputs[0], Setting.KERNEL):
             return None
         y = b.matmul(x, weights)
         y = y * node.attrs["alpha"] if "alpha" in node.attrs else y

@@ -4,6 +4,7 @@ from ..ir.values import Node, Value
 from ..rewrites import Graph
 from ..rewrites.matching import attribute, made_by, operands
 from ..sizes.symbolic import hint
+from .links import is_narrow
 
 _LARGE = 1 << 15
 
@@ -21,6 +22,8 @@ def transpose_small_operands(graph: Graph) -> None:
         (left, right), y = operands(node), node.outputs[0]
         swap = [*range(y.rank - 2), y.rank - 1, y.rank - 2]
         if not made_by(left, "Transpose") or attribute(left, "perm") != swap or right.rank != y.rank:
+            return None
+        if is_narrow(left, y):  # A kernel reads it where it lies.
             return None
         if right.constant is not None or hint(left.size) < max(_LARGE, 2 * (hint(right.size) + hint(y.size))):
             return None

@@ -15,6 +15,7 @@ from . import grids
 from .formulas import HELD_AS
 from .grouping import Group
 from .links import Link, picked
+from .loop_orders import loops_of
 from .views import View, only_number
 
 #: A float32 sum is gathered in float64 if more terms than this would be added one after another. Along the last axis
@@ -80,8 +81,8 @@ class SweepWriter:
 
     def __init__(self, memory: Memory, group: Group, stored: Collection[Value]) -> None:
         self._memory, self._group, self._terms = memory, group, Terms()
-        self._order = _order(group)
-        self._grid = tuple(group.grid[axis] for axis in self._order) or (1,)
+        self._loops = loops_of(group)
+        self._grid = tuple(loop.size for loop in self._loops) or (1,)
         self._before: list[Sweep] = []
         self._after: list[Sweep] = []
         computed: dict[Link | None, Expression] = {}
@@ -101,7 +102,7 @@ class SweepWriter:
 
     def _over_grid(self, strides: Shape, link: Link) -> Shape:
         fine = grids.refine(strides, link.grid, self._group.grid)
-        return tuple(fine[axis] for axis in self._order) or (0,)
+        return tuple(fine[loop.axis] * loop.step for loop in self._loops) or (0,)
 
     def _access(self, buffer: int, view: View, link: Link, picks: Sequence[Pick] = ()) -> Access:
         memory = self._memory
@@ -163,15 +164,17 @@ class SweepWriter:
             return Store(access, x.index)
         reduced = [stride == 0 for stride in access.strides]
         terms = product(size for size, summed in zip(self._grid, reduced) if summed)
-        short = isinstance(terms, int) and terms <= _SHORT_SUM * (_LANES if reduced[-1] else 1)
-        total = x.cast("float64") if link.combine == "add" and x.kind == "f" and not short else x
+        in_a_row = product(self._grid[len(reduced) - [*reversed(reduced), False].index(False) :])
+        is_float_sum = link.combine == "add" and x.kind == "f"
+        gathered_as = "float64" if is_float_sum and not _is_short(terms, reduced[-1]) else x.dtype
+        total = x if not is_float_sum or _is_short(in_a_row, True) else x.cast("float64")
         tasks, count = split.tasks if reduced[split.axis] else 1, link.result.size
         if tasks == 1 and reduced == sorted(reduced):
             return Store(access, total.index, link.combine)
         room = count + _LANES * 2 if tasks > 1 else count  # Tasks share no cache line.
-        if tasks > 1 or total is not x:
-            partials, combine = memory.add("scratch", total.dtype, [tasks, room]), link.combine.replace("dot", "add")
-            load = Term("load", total.dtype, detail=Access(partials, 0, (1, memory.size(room))))
+        if tasks > 1 or gathered_as != x.dtype:
+            partials, combine = memory.add("scratch", gathered_as, [tasks, room]), link.combine.replace("dot", "add")
+            load = Term("load", gathered_as, detail=Access(partials, 0, (1, memory.size(room))))
             finish = Store(Access(place.buffer, 0, (1, 0)), 0, combine)
             self._after.append(Sweep((memory.size(count), tasks), (load,), (finish,)))
             access = access._replace(buffer=partials, task_stride=memory.size(room) if tasks > 1 else 0)
@@ -179,12 +182,5 @@ class SweepWriter:
         return Store(access, total.index, link.combine, accumulates=True)
 
 
-def _order(group: Group) -> list[int]:
-    """The order of its loops. In a small grid, a lone reduced axis goes last, where totals stay in registers."""
-    axes = list(range(len(group.grid)))
-    if len(axes) < 2 or hint(product(group.grid)) > tuning.REORDERED_GRID:
-        return axes
-    writes = [grids.refine(link.write.strides, link.grid, group.grid) for link in group.links if link.combine]
-    reduced = {axis for strides in writes for axis in axes if same(strides[axis], 0)}
-    rolls = any(read.shifts for link in group.links for read in link.reads)
-    return sorted(axes, key=lambda axis: axis in reduced) if len(reduced) == 1 and not rolls else axes
+def _is_short(terms: Dim, in_lanes: bool) -> bool:
+    return isinstance(terms, int) and terms <= _SHORT_SUM * (_LANES if in_lanes else 1)

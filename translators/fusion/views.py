@@ -78,6 +78,7 @@ class Views:
     def __init__(self, nodes: Sequence[Node]) -> None:
         """`nodes` are in order."""
         self._views: dict[Value, View] = {}
+        self._far: dict[Value, View] = {}  # Large transposes, whose neighbours lie far apart.
         #: The views that are reshaped in a way that no strides express. Each must be written out first.
         self.reshaped: set[Value] = set()
         for node in nodes:
@@ -87,19 +88,9 @@ class Views:
     def __contains__(self, value: Value) -> bool:
         return value in self._views
 
-    def of(self, value: Value, shape: Shape) -> View:
-        """`value`, broadcast to `shape`."""
-        view = self._views.get(value) or in_order(value)
-        if value.shape is shape or same_shape(value.shape, shape):
-            return view
-        sizes = (1,) * (len(shape) - value.rank) + value.shape
-        strides = (0,) * (len(shape) - value.rank) + view.strides
-        # The translator has compared these sizes, so this adds no condition.
-        repeats = [not same(old, new) and (same(old, 1) or old != new) for old, new in zip(sizes, shape)]
-        if view.whole:  # Sizes that are equal by a condition get one spelling.
-            strides = dense_strides([1 if repeated else size for repeated, size in zip(repeats, shape)])
-        strides = tuple(0 if repeated else stride for repeated, stride in zip(repeats, strides))
-        return View(view.base, view.offset, strides, view.whole and not any(repeats))
+    def of(self, value: Value, shape: Shape, far: bool = False) -> View:
+        """`value`, broadcast to `shape`. A reader that takes one number at a time can go `far` for the next."""
+        return broadcast(self._views.get(value) or (far and self._far.get(value)) or in_order(value), value, shape)
 
     def read(self, value: Value, shape: Shape) -> View:
         """As `of`, and also through a roll, which no other view can be laid over."""
@@ -127,9 +118,10 @@ class Views:
         elif node.op == "Transpose":
             perm, long = node.attrs["perm"], long_axes(x.shape)
             moved = [axis for axis in perm if axis in long]
-            if moved[-1:] == long[-1:] or hint(x.size) <= tuning.LARGEST_TRANSPOSE:
-                strides = tuple(source.strides[axis] for axis in perm)
-                self._views[y] = source._replace(strides=strides, whole=source.whole and moved == long)
+            near = moved[-1:] == long[-1:] or hint(x.size) <= tuning.LARGEST_TRANSPOSE
+            strides = tuple(source.strides[axis] for axis in perm)
+            view = source._replace(strides=strides, whole=source.whole and moved == long)
+            (self._views if near else self._far)[y] = view
         elif node.op == "Split":
             axis, start = node.attrs.get("axis", 0), source.offset
             for part in node.outputs:
@@ -150,6 +142,20 @@ class Views:
                     return
                 offset, spaced[axis] = offset + first * spaced[axis], spaced[axis] * step
             self._views[y] = part_of(source, offset, spaced, y.shape)
+
+
+def broadcast(view: View, value: Value, shape: Shape) -> View:
+    """From a view of `value`."""
+    if value.shape is shape or same_shape(value.shape, shape):
+        return view
+    sizes = (1,) * (len(shape) - value.rank) + value.shape
+    strides = (0,) * (len(shape) - value.rank) + view.strides
+    # The translator has compared these sizes, so this adds no condition.
+    repeats = [not same(old, new) and (same(old, 1) or old != new) for old, new in zip(sizes, shape)]
+    if view.whole:  # Sizes that are equal by a condition get one spelling.
+        strides = dense_strides([1 if repeated else size for repeated, size in zip(repeats, shape)])
+    strides = tuple(0 if repeated else stride for repeated, stride in zip(repeats, strides))
+    return View(view.base, view.offset, strides, view.whole and not any(repeats))
 
 
 def part_of(source: View, offset: Dim, strides: Sequence[Dim], shape: Shape) -> View:

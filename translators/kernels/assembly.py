@@ -204,6 +204,12 @@ class Assembly:
         x = Register(self.unshared(text) if changes else self.line(text), stored, lanes)
         return Register(self.line(f"icmp ne {x}, zeroinitializer"), dtype, lanes) if dtype == "bool" else x
 
+    def prefetch(self, pointer: str, dtype: str) -> None:
+        """The cache line after this one. It need not exist."""
+        self._declarations["declare void @llvm.prefetch.p0i8(i8*, i32, i32, i32)"] = None
+        ahead = self.advance(self.line(f"bitcast {_TYPES[stored_as(dtype)]}* {pointer} to i8*"), "uint8", "64")
+        self.lines.append(f"call void @llvm.prefetch.p0i8(i8* {ahead}, i32 0, i32 2, i32 1)")
+
     def store(self, pointer: str, x: Register) -> None:
         x = self.cast(x, stored_as(x.dtype))
         self.lines.append(f"store {x}, {self._pointer_to(pointer, x.dtype, x.lanes)}, align 1")

@@ -238,6 +238,8 @@ class _Loops:
             last = code.advance(self._pointers(access, row, 1)[0], dtype, str(1 - lanes))
             return code.shuffle(code.load(last, dtype, lanes, changes), range(lanes - 1, -1, -1))
         pointers = self._pointers(access, row, lanes)
+        if not row and self._rows > 1 and access.strides[self._row_axis] == 1 and access.strides[-1] not in (0, 1):
+            code.prefetch(pointers[0], dtype)  # A tile reads down a column, and a later one will want the next lines.
         if len(pointers) > 1:
             return code.vector([code.load(each, dtype, 1, changes) for each in pointers])
         if access in self._seams:

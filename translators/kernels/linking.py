@@ -38,7 +38,11 @@ def link(model: onnx.ModelProto, instructions: str) -> tuple[onnx.ModelProto, li
     if not any(kernel_nodes(model.graph)):
         return model, []
     model = copy.deepcopy(model)
-    tables = [(node, _Table(kernel_of(node), instructions).items) for node in kernel_nodes(model.graph)]
+    once = {node.output[0] for node in model.graph.node}
+    tables = [
+        (node, _Table(kernel_of(node), instructions, node.output[0] not in once).items)
+        for node in kernel_nodes(model.graph)
+    ]
     libraries = machine_code.load(item for _, items in tables for item in items if isinstance(item, Routine))
     for node, items in tables:
         table = [libraries[item].addresses[item] if isinstance(item, Routine) else item for item in items]
@@ -50,7 +54,7 @@ def link(model: onnx.ModelProto, instructions: str) -> tuple[onnx.ModelProto, li
 class _Table:
     """A list comes after its length. A size is twice its number, or twice its symbol's position plus 1."""
 
-    def __init__(self, kernel: Kernel, instructions: str) -> None:
+    def __init__(self, kernel: Kernel, instructions: str, repeated: bool) -> None:
         self._buffers, self._instructions = kernel.buffers, instructions
         self._symbols = {symbol.name: 2 * at + 1 for at, symbol in enumerate(kernel.symbols)}
         self._factors = {symbol.name: symbol.factor for symbol in kernel.symbols}
@@ -59,26 +63,26 @@ class _Table:
         for buffer in kernel.buffers:
             self.items += [_ROLES.index(buffer.role), np.dtype(buffer.dtype).itemsize]
             self._sizes(buffer.shape)
-        self._block(kernel.body)
+        self._block(kernel.body, repeated)
 
     def _sizes(self, sizes: Sequence[Size]) -> None:
         self.items += [len(sizes), *(self._symbols[size] if isinstance(size, str) else 2 * size for size in sizes)]
 
-    def _block(self, body: Sequence[Statement]) -> None:
+    def _block(self, body: Sequence[Statement], repeated: bool) -> None:
         self.items.append(len(body))
         for statement in body:
             self.items.append(_KINDS.index(type(statement)))
             if isinstance(statement, Sweep):
-                self._sweep(statement)
+                self._sweep(statement, repeated)
                 continue
             for field in statement:
                 if isinstance(field, tuple):
-                    self._block(field)
+                    self._block(field, repeated or isinstance(statement, Repeat))
                 else:
                     self.items.append(int(field))
 
-    def _sweep(self, sweep: Sweep) -> None:
-        routine, arguments, step = as_call(sweep, self._buffers, self._factors, self._instructions)
+    def _sweep(self, sweep: Sweep, repeated: bool) -> None:
+        routine, arguments, step = as_call(sweep, self._buffers, self._factors, self._instructions, repeated)
         accesses = sweep.accesses
         self.items += [routine, sweep.split.axis, sweep.split.tasks, max(sweep.split.grain, step), step]
         self._sizes(arguments)

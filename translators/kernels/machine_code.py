@@ -27,12 +27,13 @@ class Library:
     def __init__(self, routines: list[Routine]) -> None:
         llvm, named = _llvm(), {f"routine{at}": routine for at, routine in enumerate(routines)}
         llvm.check_jit_execution()
-        code = object_code(named)
+        files = [object_code(named, optimized) for optimized in {routine.optimized for routine in routines}]
         # The engine compiles nothing, since the target machine that it would own is slow to start.
         context = llvm.create_context()
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), _new_target_machine("portable", 0))
         weakref.finalize(self, _close, engine, context).atexit = False
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        for code in files:
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         self.addresses: dict[Routine, int] = {each: engine.get_function_address(name) for name, each in named.items()}
 
@@ -61,9 +62,11 @@ def load(routines: Iterable[Routine]) -> dict[Routine, Library]:
     return {routine: library for routine, old in found.items() if (library := old or new)}
 
 
-def object_code(routines: dict[str, Routine]) -> bytes:
+def object_code(routines: dict[str, Routine], optimized: bool) -> bytes:
+    """One module, of those routines that are to be `optimized`, or of the others."""
+    routines = {name: routine for name, routine in routines.items() if routine.optimized == optimized}
     with _lock:
-        llvm, machine = _llvm(), _target_machine(next(iter(routines.values())).instructions)
+        llvm, machine = _llvm(), _target_machine(next(iter(routines.values())).instructions, int(optimized))
         with llvm.create_context() as context, llvm.parse_assembly(generator.module(routines), context) as module:
             module.triple, module.data_layout = llvm.get_process_triple(), str(machine.target_data)
             module.verify()
@@ -97,13 +100,11 @@ def _llvm() -> Any:
     return llvm
 
 
-@cache
-def _target_machine(instructions: str) -> Any:
-    return _new_target_machine(instructions, 1)
-
-
 def _new_target_machine(instructions: str, level: int) -> Any:
     llvm = _llvm()
     cpu, features = _PROCESSORS[instructions] if platform.machine() == "x86_64" else ("", "")
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(cpu, features, opt=level, reloc="pic", codemodel="small", jit=True)
+
+
+_target_machine = cache(_new_target_machine)

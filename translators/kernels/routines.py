@@ -4,12 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from .. import tuning
 from .functions import cost
 from .language import Access, Buffer, Pick, Size, Split, Sweep, Term
 
 #: For each set of instructions. `portable` is SSE2 on x86-64 and NEON on Arm.
 VECTOR_BYTES = {"avx512": 64, "avx2": 32, "portable": 16}
-_ACCUMULATORS = 8  # Enough to keep two units busy that take four cycles.
+#: The rows of a product's tile, best first, for one and two vectors in each. Eight totals keep a processor busy.
+_ROWS = {1: (8, 7, 6, 5), 2: (5, 4, 6)}
 _LONG = 1024  # What a symbol is taken to be.
 
 
@@ -30,6 +32,7 @@ class Routine(NamedTuple):
     """
 
     instructions: str
+    optimized: bool  # If not, LLVM takes a third of the time, and the code about twice as long.
     sweep: Sweep
     types: tuple[str, ...]
     lanes: Tile  # Its points are the lanes of a vector.
@@ -42,8 +45,10 @@ class Call(NamedTuple):
     step: int  # Tasks start at multiples of it, and are no shorter.
 
 
-def as_call(sweep: Sweep, buffers: Sequence[Buffer], factors: Mapping[str, int], instructions: str) -> Call:
-    """`factors` holds, for each symbol, a number that divides it."""
+def as_call(
+    sweep: Sweep, buffers: Sequence[Buffer], factors: Mapping[str, int], instructions: str, repeated: bool
+) -> Call:
+    """`factors` holds, for each symbol, a number that divides it. The sweep is `repeated` if it is in a loop."""
     lanes, rows = _tiles(sweep, factors, VECTOR_BYTES[instructions])
     used = list(dict.fromkeys(access.buffer for access in sweep.accesses))
     arguments: list[Size] = list(used)
@@ -76,7 +81,9 @@ def as_call(sweep: Sweep, buffers: Sequence[Buffer], factors: Mapping[str, int],
         tuple(store._replace(access=general(store.access)) for store in sweep.stores),
         Split(sweep.split.axis),
     )
-    routine = Routine(instructions, shared, tuple(buffers[at].dtype for at in used), lanes, rows)
+    points = math.prod(size if isinstance(size, int) else math.inf for size in sweep.sizes)
+    optimized = repeated or points * (cost(sweep.terms) + 1) > tuning.UNOPTIMIZED_INSTRUCTIONS
+    routine = Routine(instructions, optimized, shared, tuple(buffers[at].dtype for at in used), lanes, rows)
     return Call(routine, arguments, lengths.get(sweep.split.axis, 1))
 
 
@@ -96,11 +103,15 @@ def _tiles(sweep: Sweep, factors: Mapping[str, int], vector_bytes: int) -> tuple
         return tile(last, native if by_one else 1), None
     first = sweep.stores[0]
     kept = [at for at, stride in enumerate(first.access.strides) if stride != 0 and at != axis]
-    if first.combine != "dot" or first.accumulates or len(sweep.stores) > 1 or not kept:
+    if first.combine != "dot" or len(sweep.stores) > 1 or not kept:
         return tile(axis, native), None
-    size = sweep.sizes[axis]
+    size, height = sweep.sizes[axis], sweep.sizes[kept[-1]]
     vectors = 2 if first.access.strides[axis] != 0 and isinstance(size, int) and size >= 2 * native else 1
-    return tile(axis, vectors * native), tile(kept[-1], _ACCUMULATORS // vectors)
+    choices = [tile(kept[-1], count) for count in _ROWS[vectors]]
+    if first.accumulates:  # A row must not be added twice.
+        choices = [each for each in choices if not each.ragged] or [Tile(kept[-1], 1)]
+    waste = (lambda each: -height % each.length) if isinstance(height, int) else (lambda each: each.ragged)
+    return tile(axis, vectors * native), min(choices, key=waste)
 
 
 def _cost_along(sweep: Sweep, axis: int, most: int) -> float:

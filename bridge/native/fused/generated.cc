@@ -56,6 +56,9 @@ int64_t Times(int64_t x, int64_t y) {
   return product;
 }
 
+// Buffers that lie whole pages apart would compete for the same lines of the cache.
+int64_t Spaced(int64_t bytes) { return RoundUp(bytes, kCacheLine) + (bytes >= 4096 ? 9 * kCacheLine : 0); }
+
 // Memory for one call, which starts a cache line.
 class Room {
  public:
@@ -174,7 +177,7 @@ class Generated : public Kernel {
         Require(bytes >= 0, "a size is negative");
       }
       extents.bytes.push_back(bytes);
-      if (buffer.role == kScratch) extents.scratch_bytes += RoundUp(bytes, kCacheLine);
+      if (buffer.role == kScratch) extents.scratch_bytes += Spaced(bytes);
     }
     for (const auto& [buffer, bytes] : least_bytes_) Require(extents.bytes[buffer] >= bytes, "a buffer is empty");
     for (const auto& [x, y] : twins_) Require(extents.bytes[x] == extents.bytes[y], "two buffers differ in size");
@@ -207,7 +210,7 @@ class Generated : public Kernel {
       void* elements = next;
       if (buffer.role == kInput) elements = call.Input(buffer.position, extents.bytes[index]);
       if (buffer.role == kOutput) elements = call.Output(buffer.position, shape, buffer.shape.count);
-      if (buffer.role == kScratch) next += RoundUp(extents.bytes[index], kCacheLine);
+      if (buffer.role == kScratch) next += Spaced(extents.bytes[index]);
       frame.memory[index] = static_cast<char*>(elements);
     }
     if (has_lists_) frame.lists.resize(count);

@@ -109,15 +109,14 @@ def with_inputs(translation, arguments):
     return [(linking.kernel_of(node), [values[name] for name in node.input]) for node in nodes]
 
 
-def check_machine_code(kernel, inputs, name):
+def check_machine_code(kernel, inputs, name, repeated):
     with instructions(name, required=False):
         if own_ops.use_instructions() != name:  # It can be generated here, but not run.
-            assert machine_code.object_code(
-                {f"r{at}": c.routine for at, c in enumerate(calls_of(kernel, name).values())}
-            )
+            calls = calls_of(kernel, name, repeated=True).values()
+            assert machine_code.object_code({f"r{at}": call.routine for at, call in enumerate(calls)}, True)
             return
     expected = Evaluator(kernel, inputs).outputs()
-    for run in [Guarded(kernel, inputs, name, at_end) for at_end in (True, False)]:
+    for run in [Guarded(kernel, inputs, name, at_end, repeated) for at_end in (True, False)]:
         for got, want in zip(run.outputs(), expected, strict=True):
             np.testing.assert_array_equal(got, want, err_msg=printer.text(kernel), strict=True)
 
@@ -158,9 +157,9 @@ def test_random_programs(seed):
         assert_offloaded()
         kernels, other = with_inputs(*translations[-1]), rng.choice(["avx512", "portable"])
         assert kernels
-        for kernel, inputs in kernels:  # The sessions still hold the code for this processor's best set.
+        for kernel, inputs in kernels:
             for name in {own_ops.use_instructions(), "avx2" if other == own_ops.use_instructions() else other}:
-                check_machine_code(kernel, inputs, name)
+                check_machine_code(kernel, inputs, name, repeated=rng.random() < 0.5)
 
 
 @pytest.mark.parametrize("at_end", [True, False])

@@ -34,7 +34,7 @@ def libraries_of(fused):
 
 
 def test_like_sweeps_share_code_which_goes_with_the_last_session():
-    first, second = affine(0.371), affine(0.371, size=7004)
+    first, second = affine(0.371), affine(0.371, size=1004)
     assert libraries_of(first) == libraries_of(second) != libraries_of(affine(0.372))
     library = weakref.ref(libraries_of(first).pop())
     del first
@@ -54,7 +54,7 @@ def test_threads_compile_at_once():
 def test_a_child_compiles_after_a_fork():
     (call,) = calls_of(affine(0.5).kernels[0], "portable").values()
     with ThreadPoolExecutor(1) as pool:
-        busy = pool.submit(lambda: [machine_code.object_code({"f": call.routine}) for _ in range(10)])
+        busy = pool.submit(lambda: [machine_code.object_code({"f": call.routine}, False) for _ in range(10)])
         if not (child := os.fork()):
             try:
                 os._exit(7 * len(machine_code.load([call.routine])))
