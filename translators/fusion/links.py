@@ -10,6 +10,7 @@ from itertools import accumulate
 
 from .. import tuning
 from ..basics.dtypes import FLOAT32
+from ..ir.builder import Builder
 from ..ir.values import Node, Value
 from ..kernels.terms import NAMES, Expression, where
 from ..rewrites.matching import attribute, made_by, operands, reduced_axes
@@ -222,7 +223,8 @@ def is_narrow(x: Value, y: Value) -> bool:
     (rows, columns), (tallest, widest) = y.shape[-2:], tuning.NARROW_PRODUCT_BYTES
     if not made_by(x, "Transpose") or attribute(x, "perm")[-2:] != [x.rank - 1, x.rank - 2]:
         return False
-    if y.dtype != FLOAT32 or y.b.target.instructions == "portable" or hint(x.size) <= tuning.LARGEST_TRANSPOSE:
+    b: Builder = y.b
+    if y.dtype != FLOAT32 or b.target.instructions == "portable" or hint(x.size) <= tuning.LARGEST_TRANSPOSE:
         return False
     if not isinstance(rows, int) or not isinstance(columns, int) or rows % 4 or columns % 16:
         return False
