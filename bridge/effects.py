@@ -39,7 +39,8 @@ _TABLE = {
     r"|IsVariableInitialized",
     Effect.READS_TABLE: r"LookupTable(Find|Size|Export)(V2)?",
     Effect.DRAWS: r"Random(Uniform(Int)?|StandardNormal|Gamma|Poisson(V2)?|Shuffle|Crop)|Multinomial"
-    r"|(Parameterized)?TruncatedNormal|SampleDistortedBoundingBox(V2)?|.*CandidateSampler|NonDeterministicInts",
+    r"|(Parameterized)?TruncatedNormal|SampleDistortedBoundingBox(V2)?|.*CandidateSampler|NonDeterministicInts"
+    r"|TfbridgeReserve",
     Effect.WRITES_VARIABLE: r"Assign(Add|Sub)?VariableOp|Resource(Sparse)?Apply.*|ResourceScatter.*"
     rf"|ResourceStridedSliceAssign|ResourceCountUpTo|{_GENERATOR}",
     Effect.WRITES_OTHER: r"LookupTable.*|InitializeTable.*|IteratorGetNext.*|Inplace(Add|Sub|Update)",

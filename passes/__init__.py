@@ -13,6 +13,7 @@ from .control.name_causes import name_causes
 from .control.unfold_loops import unfold_loops
 from .prepare.hoist_reads import hoist_reads
 from .prepare.lift_asserts import lift_asserts
+from .prepare.random_draws import random_draws
 from .prepare.read_tables import read_tables
 from .prepare.restore_sums import restore_sums
 from .prepare.signed_zeros import signed_zeros
@@ -23,6 +24,7 @@ PASSES: list[Callable[[GraphDef, Context], GraphDef]] = [
     read_tables,
     lift_asserts,
     hoist_reads,
+    random_draws,
     fold_loops,
     mark,
     cluster,

@@ -16,9 +16,10 @@ from .fusion.preparing import broadcast_late, recompute_cheap_steps, spell_out_s
 from .fusion.products import transpose_small_operands
 from .fusion.rows import add_rows
 from .graphdef.subgraph import Subgraph, input_name
-from .ir import model
+from .ir import model, philox
 from .ir.builder import Builder
 from .ir.target import Target
+from .ir.values import Node, Value
 from .ir.work import shared_work
 from .rewrites import GUARD, Graph
 from .rewrites.activations import fuse_activations
@@ -27,6 +28,7 @@ from .rewrites.attention import fuse_attention
 from .rewrites.blocked import floor_pools_in_blocks, stay_blocked
 from .rewrites.cleanup import drop_no_ops
 from .rewrites.layout import keep_channels_first
+from .rewrites.matching import operands
 from .rewrites.normalization import fuse_normalizations
 from .rewrites.padded_blocks import guard_padded_blocks
 from .rewrites.pools import pass_over_nan_in_pools
@@ -94,6 +96,7 @@ def stages(recipe: Recipe, target: Target, in_body: bool = False) -> list[Stage]
             *_only(not in_body, fuse_kernels),  # It takes a loop whole if it can, or else goes into its body.
         ),
         *_only((target.is_cpu or recipe.exported) and not in_body, keep_all_negative_zeros),
+        *_only(not in_body, spell_out_philox),
         *target.precautions,
         *_only(not in_body and not recipe.exported, compute_sizes),  # An export has sizes of its own to add first.
     ]
@@ -114,6 +117,25 @@ def keep_all_negative_zeros(graph: Graph) -> None:
     """Only now is it known which bodies are left to ORT."""
     bodies.rewrite_bodies(graph, [keep_negative_zeros])
     keep_negative_zeros(graph)
+
+
+def spell_out_philox(graph: Graph) -> None:
+    """For the nodes that no kernel has taken."""
+    blocks: dict[tuple[Value, ...], list[Value]] = {}
+
+    def rule(node: Node) -> Value | None:
+        if node.op != philox.OP:
+            return None
+        if (inputs := tuple(operands(node))) not in blocks:
+            blocks[inputs] = philox.in_standard_ops(graph.b, *inputs)
+        return blocks[inputs][node.attrs["word"]]
+
+    def spell_out(each: Graph) -> None:
+        if each.has(philox.OP):
+            each.rewrite(rule)
+
+    bodies.rewrite_bodies(graph, [spell_out])
+    spell_out(graph)
 
 
 def rewrite_bodies(recipe: Recipe, graph: Graph) -> None:

@@ -40,6 +40,8 @@ INPUT_COST, OUTPUT_COST, ASSIGNMENT_COST = 0.3, 3.0, 12.0
 #: A convolution has the latter to pay in TensorFlow, and with oneDNN so has a product.
 PRODUCT_GAIN, SETUP_GAIN = 2.0, 20.0
 ELEMENT_GAIN, CONVOLVED_ELEMENT_GAIN = 1e-4, 1e-3
+#: For each random number. TensorFlow took 2 to 10 ns for one on an EPYC, and a kernel of ours half of that or less.
+DRAWN_ELEMENT_GAIN = 1e-3
 #: With this many nodes, only a race can tell.
 MANY_NODES = 50
 #: Stands for a size that is not known yet.

@@ -54,7 +54,9 @@ def extract(trace: Trace, settings: Settings, verb: str, target: Target | None =
     """Raises `NotOffloadable`, which says that it cannot `verb` the function."""
 
     def look(graph: GraphDef, context: Context) -> tuple[Index, dict[str, str]]:
-        context.options = replace(context.options, target=target or context.options.target, lowers_precision=False)
+        context.options = replace(
+            context.options, target=target or context.options.target, lowers_precision=False, moves_state=False
+        )
         for node in graph.node:
             if node.op == "TopKV2":  # There is no TensorFlow to leave it to, and `sorted=False` allows any order.
                 node.attr["sorted"].b = True

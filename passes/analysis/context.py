@@ -21,6 +21,7 @@ class Options:
     cancellable: bool = False  # TensorFlow may cancel a run, which a kernel cannot notice.
     lowers_precision: bool = False  # The setting `precision` is not exact.
     whole_loops: bool = True  # Otherwise only recurrent layers become one node.
+    moves_state: bool = True  # State may be taken out of random ops and loops, into nodes that stay in TensorFlow.
     late_errors: bool = True  # Otherwise a kernel's error is all its outputs', so another op can stand in for it.
     keeps_stages: bool = True  # The graph after each pass is kept, so the next must not edit it.
     settings_id: int = 0  # Handed on to the kernels.
@@ -72,7 +73,10 @@ class Context:
     list_groups: list[list[str]] = field(default_factory=list)  # Nodes that hand lists to each other.
     control_flow: dict[str, str] = field(default_factory=dict)  # Why each Switch, Merge and the like stays.
     aliases: dict[str, list[Port]] = field(default_factory=dict)  # For a new node's outputs, old ones of their shapes.
+    carried: dict[str, int] = field(default_factory=dict)  # The Exits that give a variable's value, with its number.
+    around_loops: set[str] = field(default_factory=set)  # Nodes that tend a loop's state. They join no cluster.
 
+    _declared: dict[str, list[PartialShape]] = field(default_factory=dict)
     _index: Index | None = None
     _copy: GraphDef | None = None  # The latest that was made here, which nobody else holds.
 
@@ -97,7 +101,11 @@ class Context:
         """The nodes of the user's graph that a computing node stands for, name to op."""
         return self.loops[node.name].computing if node.name in self.loops else {node.name: node.op}
 
+    def declare(self, name: str, *shapes: PartialShape) -> None:
+        """Give the shapes of a new node's outputs."""
+        self._declared[name] = list(shapes)
+
     def shape(self, port: Port) -> PartialShape:
         port = self.aliases[port[0]][port[1]] if port[0] in self.aliases else port
-        shapes = self.shapes(port[0]) if port[0] else []
+        shapes = (self._declared.get(port[0]) or self.shapes(port[0])) if port[0] else []
         return shapes[port[1]] if port[1] < len(shapes) else None

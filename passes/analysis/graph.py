@@ -22,7 +22,7 @@ CONTROL_FLOW = frozenset(["Enter", "Exit", "LoopCond", "Merge", "NextIteration",
 ASSIGNMENTS = frozenset(["AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"])
 _NOT_COMPUTING = ASSIGNMENTS | {
     *("_Arg", "_DeviceArg", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Retval", "_DeviceRetval"),
-    *("Const", "HostConst", "Identity", "IdentityN", "NoOp"),
+    *("Const", "HostConst", "Identity", "IdentityN", "NoOp", "TfbridgeKeep"),
     *("ReadVariableOp", SHARE_BUFFER, "VarHandleOp", "Variable", "VariableV2", "Assign", "AssignAdd", "AssignSub"),
 }
 

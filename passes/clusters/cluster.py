@@ -60,7 +60,7 @@ def _candidates(index: Index, context: Context) -> dict[str, None]:
     found: dict[str, None] = {}
     for name in index.order:
         node = index.nodes[name]
-        if MARK not in node.attr:
+        if MARK not in node.attr or name in context.around_loops:
             continue
         if context.options.prune_by_cost and _is_large_sparse_product(name, index, context):
             context.reasons[name] = "TensorFlow's kernel is several times faster for so large a sparse product"

@@ -7,6 +7,7 @@ a function whose others win, and in a Session or a dataset it would cost a call 
 import math
 import re
 
+from ... import effects
 from ...translators import tuning
 from ...translators.graphdef.nodes import Port
 from ..analysis.context import Context
@@ -50,6 +51,8 @@ def boundary(members: list[str], index: Index) -> float:
 
 
 def _work(op: str, size: float, context: Context) -> float:
+    if effects.is_random(op):
+        return size * tuning.DRAWN_ELEMENT_GAIN
     if "Conv" in op:
         return tuning.SETUP_GAIN + size * tuning.CONVOLVED_ELEMENT_GAIN
     setup = tuning.SETUP_GAIN if context.options.onednn else tuning.PRODUCT_GAIN

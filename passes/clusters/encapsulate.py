@@ -34,8 +34,9 @@ def encapsulate(graph: GraphDef, context: Context) -> GraphDef:
     for kernel, extraction in zip(kernels, extractions):
         cluster = _describe(extraction, index, variables, context)
         cluster.subgraph.graph.versions.CopyFrom(graph.versions)
-        kernel.MergeFrom(kernel_node(cluster, context.options.settings_id))
-        if exits := rewiring.exits.get(extraction):
+        exits = rewiring.exits.get(extraction)
+        kernel.MergeFrom(kernel_node(cluster, context.options.settings_id, exits))
+        if exits:
             kernel.attr["late_errors"].s = exits.additions().SerializeToString()
             result.node.extend(exits.awaits())
         context.clusters.append(cluster)
@@ -47,7 +48,7 @@ class _Rewiring:
     """Points the edges that left a member at its kernel, and at the commits that the member came after."""
 
     def __init__(self, index: Index, context: Context, extractions: list[Extraction]) -> None:
-        self._index, self._preserved = index, context.preserved
+        self._index, self._preserved, self._carried = index, context.preserved, context.carried
         self._owner = {member: extraction for extraction in extractions for member in extraction.members}
         self._before_writes = leading_to_writes(index) if context.options.late_errors else set()
         self.exits = {
@@ -120,7 +121,11 @@ class _Rewiring:
                 inputs.append(nodes.port_name(*(owner.output((source, position)) if owner else (source, position))))
             elif not owner:
                 waits.append(source)
-            if owner:
+            if owner and owner in self.exits and node.name in self._carried:
+                waits.append(
+                    self.exits[owner].awaiting_kept(owner.output((source, position or 0))[1], self._carried[node.name])
+                )
+            elif owner:
                 asks = owner is not own and (position is None or owner in self.exits)
                 waits += [*([self._ran(owner, source, serves)] if asks else []), *sorted(owner.commits_before[source])]
         node.input[:] = [*inputs, *(f"^{source}" for source in dict.fromkeys(waits))]
@@ -160,7 +165,7 @@ def _describe(extraction: Extraction, index: Index, variables: Variables, contex
     )
 
 
-def kernel_node(cluster: Cluster, settings_id: int) -> NodeDef:
+def kernel_node(cluster: Cluster, settings_id: int, exits: Exits | None = None) -> NodeDef:
     """The node carries all that its kernel needs, so nothing else has to live as long as the graph."""
     kernel = NodeDef(name=cluster.name, op=OP)
     spec = {
@@ -175,6 +180,8 @@ def kernel_node(cluster: Cluster, settings_id: int) -> NodeDef:
     runnable = expanded(cluster.subgraph.graph)
     if runnable is not cluster.subgraph.graph:  # The translators need each loop as one node.
         spec["folded"] = base64.b64encode(cluster.subgraph.graph.SerializeToString()).decode()
+    if exits:
+        exits.renumber(runnable)
     kernel.attr["subgraph"].s = runnable.SerializeToString()
     kernel.attr["late_errors"].s = b""
     kernel.attr["spec"].s = json.dumps(spec).encode()

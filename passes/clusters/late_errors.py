@@ -5,6 +5,7 @@ A cluster's kernel would fail, or be held up by a failure, as a whole. So where 
 - The kernel does not fail. It runs its nodes again with a `KEEP` behind each way out of the cluster, or *exit*, and
   hands on what those got. Its last output holds the error, and the exits that were reached.
 - Whatever follows an exit waits for an `AWAIT`, which raises that error unless its exit was reached.
+- A loop has a `KEEP` behind each assignment too, so a variable that it carries gets the last value that it had.
 - A write is split off from a cluster that waits for a node which may fail, if the write itself did not wait for it.
 """
 
@@ -66,16 +67,30 @@ class Exits:
     def __init__(self, extraction: Extraction, index: Index) -> None:
         self._extraction, self._index = extraction, index
         self._numbers: dict[str | None, int] = {}
+        self._kept: dict[int, int] = {}
 
     def awaiting(self, member: str | None) -> str:
         """The name of the node that raises unless this member has run, or with None unless all have."""
         return f"{self._extraction.name}/await_{self._numbers.setdefault(member, len(self._numbers))}"
 
+    def awaiting_kept(self, output: int, variable: int) -> str:
+        """The name of the node that raises unless a loop has given this output, or a value of that variable."""
+        self._kept[variable] = output
+        return f"{self._extraction.name}/await_output_{output}"
+
+    def renumber(self, runnable: GraphDef) -> None:
+        """Have each `KEEP` in the cluster's loops fill the output of its variable."""
+        for node in runnable.node if self._kept else ():
+            if node.op == KEEP:
+                node.attr["number"].i = self._kept.get(node.attr["number"].i, node.attr["number"].i)
+
     def awaits(self) -> Iterator[NodeDef]:
         extraction = self._extraction
         failure = nodes.port_name(extraction.name, len(extraction.outputs))
-        for member, number in self._numbers.items():
-            node = _numbered(self.awaiting(member), AWAIT, number, [failure])
+        awaited = {self.awaiting(member): number for member, number in self._numbers.items()}
+        awaited |= {self.awaiting_kept(output, variable): ~output for variable, output in self._kept.items()}
+        for name, number in awaited.items():
+            node = _numbered(name, AWAIT, number, [failure])
             node.device = self._index.nodes[extraction.members[0]].device
             yield node
 

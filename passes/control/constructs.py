@@ -23,6 +23,7 @@ class Construct:
     ends: list[str]  # Its Exits or Merges.
     skeleton: set[str]  # Those of its members that are its own control flow.
     branches: dict[str, list[Port]] = field(default_factory=dict)  # For each Merge, the value from each branch.
+    is_nested: bool = False  # It lies in another loop, or in a branch.
 
     def is_innermost(self, index: Index) -> bool:
         inside = set(self.members)
@@ -57,7 +58,8 @@ def _loops(index: Index, regions: Regions) -> Iterable[Construct]:
             sources = [source for source, _ in index.inputs[name]]
             if (op == "Switch" and sources[1] == conditions[0]) or (op == "Merge" and _has_back_edge(index, name)):
                 skeleton.add(name)
-        yield Construct(composite.WHILE, conditions[0], members, [n for n in members if ops[n] == "Exit"], skeleton)
+        ends, is_nested = [name for name in members if ops[name] == "Exit"], len(regions.live(conditions[0])) > 1
+        yield Construct(composite.WHILE, conditions[0], members, ends, skeleton, is_nested=is_nested)
 
 
 def _has_back_edge(index: Index, merge: str) -> bool:

@@ -1,6 +1,7 @@
 """Turns each loop or branch that the backend can run into one node, and says why each other one stays."""
 
 from dataclasses import replace
+from typing import Any
 
 from ...translators.control.list_ops import VARIANT
 from ...translators.graphdef import composite, nodes
@@ -33,7 +34,8 @@ def _fold(graph: GraphDef, context: Context) -> GraphDef:
     folding = Folding()
     while True:
         trial = _scratch(context)
-        folded = folding.fold(graph, trial)
+        if (folded := folding.fold(graph, trial)) is None:
+            continue
         failures = _failures(folded, trial)
         if not failures:
             break
@@ -42,6 +44,7 @@ def _fold(graph: GraphDef, context: Context) -> GraphDef:
     present = {node.name for node in folded.node}
     context.loops = {name: loop for name, loop in trial.loops.items() if name in present}
     context.aliases, context.list_groups = trial.aliases, trial.list_groups
+    context.carried, context.around_loops = trial.carried, trial.around_loops
     context.adopt(trial.index(folded))
     for node in folded.node:
         if plain_op(node) in CONTROL_FLOW:
@@ -56,7 +59,8 @@ def _outer_reason(folding: Folding) -> str:
 
 
 def _scratch(context: Context) -> Context:
-    return replace(context, reasons={}, faults=[], loops=dict(context.loops), aliases=dict(context.aliases))
+    state: dict[str, Any] = {"carried": dict(context.carried), "around_loops": set(context.around_loops)}
+    return replace(context, reasons={}, faults=[], loops=dict(context.loops), aliases=dict(context.aliases), **state)
 
 
 def _failures(folded: GraphDef, context: Context) -> dict[str, str]:

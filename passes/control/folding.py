@@ -5,7 +5,7 @@ Every node by which the rest of the graph knows one keeps its name, as an Identi
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
 
@@ -23,9 +23,12 @@ from ..analysis.context import Context, Loop
 from ..analysis.graph import Index, bare, computes, ops_within
 from ..analysis.regions import Regions
 from ..analysis.variables import Variables
+from ..clusters.late_errors import KEEP
 from ..clusters.mark import Judge
 from . import constructs
+from .carrying import CARRIED, carry_state
 from .constructs import Construct
+from .loop_editor import LoopEditor
 from .reading import Reading, expect
 from .recurrent_layers import Recurrence
 from .variable_reads import READS, RESOURCE, Reads, by_value
@@ -42,6 +45,7 @@ class Folding:
     def __init__(self) -> None:
         self._folded: dict[str, Construct] = {}  # By the name of the node.
         self._refused: set[str] = set()
+        self._made_pure: set[str] = set()
         #: For the control flow of each construct that stays, why it does.
         self.reasons: dict[str, str] = {}
 
@@ -49,19 +53,29 @@ class Folding:
         """Leave the construct that an earlier fold made this node of."""
         self._refuse(self._folded[node], reason)
 
-    def fold(self, graph: GraphDef, context: Context) -> GraphDef:
+    def fold(self, graph: GraphDef, context: Context) -> GraphDef | None:
+        """None if a loop was made pure and then refused. The graph must then be folded again."""
+        self._made_pure = set()
         while (folded := self._fold_innermost(graph, context)) is not graph:
             graph = folded
-        return graph
+        return graph if self._made_pure.isdisjoint(self._refused) else None
 
     def _fold_innermost(self, graph: GraphDef, context: Context) -> GraphDef:
         index = context.index(graph)
         if not has_constructs(index):
             return graph
         folder, folds = _Folder(index, context), []
-        for construct in constructs.find(index, Regions(index)):
-            if construct.name in self._refused or not construct.is_innermost(index):
-                continue
+        found = [each for each in constructs.find(index, Regions(index)) if each.name not in self._refused]
+        found = [each for each in found if each.is_innermost(index)]
+        for construct in found:
+            try:
+                if construct.kind == composite.WHILE and any(index.ops[name] in CARRIED for name in construct.members):
+                    pure = folder.without_state(construct)
+                    self._made_pure.add(construct.name)
+                    return pure
+            except Unsupported as error:
+                self._refuse(construct, str(error))
+        for construct in (each for each in found if each.name not in self._refused):
             try:
                 folds.append(folder.fold(construct))
             except Unsupported as error:
@@ -142,6 +156,20 @@ class _Folder:
         self._require_translated(construct)
         return self._fold(reading, None)
 
+    def without_state(self, loop: Construct) -> GraphDef:
+        """The graph in which the loop carries its state as values."""
+        index, context = self._index, self._context
+        options, size = context.options, sum(computes(index.nodes[name]) for name in loop.members)
+        # Once it is pure it must join a cluster, where an error cannot lose the assignments of its earlier turns.
+        stays = size < options.min_cluster_size or loop.name in context.lost
+        may = options.moves_state and options.whole_loops and options.target.runs_bodies and not stays
+        self._require_movable(loop, CARRIED if may else ())
+        expect(context.preserved.isdisjoint(loop.ends), "it has state, and one of its results is fetched")
+        reading = Reading(loop, index, self._type_of)
+        editor = LoopEditor(reading, index, self._reads, self._constant_in(reading), context.preserved)
+        carry_state(editor, self._origin, context)
+        return editor.graph()
+
     def _fold(self, reading: Reading, layer: Recurrence | None) -> tuple[Construct, str, list[NodeDef]]:
         index, context, construct = self._index, self._context, reading.construct
         expect(reading.results, "it gives nothing")
@@ -199,7 +227,7 @@ class _Folder:
     def _enters(self, merge: str) -> list[Port]:
         return [port for port in self._index.inputs[merge] if self._index.nodes[port[0]].op == "Enter"]
 
-    def _require_movable(self, construct: Construct) -> None:
+    def _require_movable(self, construct: Construct, allowed: Collection[str] = ()) -> None:
         index, context = self._index, self._context
         options, members = context.options, [index.nodes[name] for name in construct.members]
         devices = {node.device for node in members}
@@ -210,7 +238,7 @@ class _Folder:
             expect(not compiled_by_xla(node), "it is compiled by XLA")
             expect(name not in index.feedable or name in construct.ends, f"{described} may be fed")
             expect(name not in context.preserved or name in construct.ends, f"{described} must run")
-            if name in construct.skeleton or node.op in (*READS, "Identity", "NoOp", LOOP):
+            if name in construct.skeleton or node.op in (*READS, "Identity", "NoOp", LOOP, KEEP) or node.op in allowed:
                 continue
             expect(node.op != "ResourceGather", f"{described} looks rows up in a variable that the graph writes")
             expect(nodes.op_def(node.op) is not None, f"{described} calls a function")

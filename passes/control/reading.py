@@ -10,6 +10,7 @@ from ...translators.graphdef import composite, nodes
 from ...translators.graphdef.nodes import NodeDef, Port
 from ...translators.graphdef.subgraph import input_name
 from ..analysis.graph import CONTROL_FLOW, SHARE_BUFFER, Index, bare, plain_op
+from ..clusters.late_errors import KEEP
 from .constructs import Construct
 from .variable_reads import READS, RESOURCE, by_value
 
@@ -33,6 +34,7 @@ class Reading:
         self.tables: set[Port] = set()  # Those of them that it looks rows up in.
         self.results: dict[str, int] = {}  # The ends that have a value, with its position among the outputs.
         self.handed_on: dict[str, Port] = {}  # The Exits whose value is the one that entered.
+        self.in_body: set[str] = set()  # The nodes of a loop that run only if its condition holds.
         self._roots: dict[Port, Port] = {}  # Ports that only pass another's value on.
         self._states: dict[Port, int] = {}
         self._fixed: dict[Port, int] = {}
@@ -41,12 +43,12 @@ class Reading:
             expect(node.op == plain_op(node), "it passes a reference variable on")
             expect(node.op != "Merge" or not self._gives_index(name), "it tells which input a Merge took")
             if node.op == "Identity":
-                self._roots[name, 0] = self._root(index.inputs[name][0])
+                self._roots[name, 0] = self.root(index.inputs[name][0])
         plans = self._loop() if construct.kind == composite.WHILE else self._case()
         self.output_types = [dtype for _, dtype in plans[-1][1]]
         expect(RESOURCE not in self.output_types, "it chooses between variables")
         for node in (index.nodes[name] for name in construct.members if index.nodes[name].op in READS):
-            handle = self._root(index.inputs[node.name][0])
+            handle = self.root(index.inputs[node.name][0])
             if node.op == "ReadVariableOp":
                 dtype = node.attr["dtype"].type
                 expect(self.variables.setdefault(handle, dtype) == dtype, "it reads a variable as two types")
@@ -69,7 +71,8 @@ class Reading:
     def parts(self) -> list[Subgraph]:
         return [Subgraph.build(self.types(), *body) for body in self._bodies]
 
-    def _root(self, port: Port) -> Port:
+    def root(self, port: Port) -> Port:
+        """The port whose value this one only passes on."""
         while port in self._roots:
             port = self._roots[port]
         return port
@@ -103,7 +106,7 @@ class Reading:
             expect(len(index.inputs[name]) == 2 and "Enter" in sources, "a variable of it has no first value")
             expect((sources["Enter"], 0) not in self._roots, "a variable of it enters in every turn")
             firsts[name], nexts[name] = (index.inputs[sources[op]][0] for op in ("Enter", "NextIteration"))
-        changing = [name for name in nexts if self._root(nexts[name]) != (name, 0)]
+        changing = [name for name in nexts if self.root(nexts[name]) != (name, 0)]
         self._roots.update({(name, 0): firsts[name] for name in nexts if name not in changing})
         for name in changing:
             self._states[name, 0] = len(self.operands)
@@ -117,7 +120,7 @@ class Reading:
             else:
                 self.handed_on[name] = firsts[variable[0]]
 
-        turning = set(by_op["Switch"])
+        turning = self.in_body = set(by_op["Switch"])
         for name in [*construct.members, *construct.members]:  # Constants come first, before what they wait for.
             if name not in construct.skeleton and not turning.isdisjoint(index.dependencies.pred[name]):
                 turning.add(name)
@@ -166,7 +169,7 @@ class Reading:
         index, body = self._index, dict[str, NodeDef]()
 
         def operand(port: Port, dtype: int) -> str:
-            port = self._root(port)
+            port = self.root(port)
             if port in self._states:
                 return input_name(self._states[port])
             if port[0] in self._inside:
@@ -175,21 +178,20 @@ class Reading:
             return input_name(self.add_operand(port, dtype))
 
         def sources(name: str) -> list[str]:
-            ports = [] if name in self.construct.skeleton else map(self._root, index.inputs[name])
+            ports = [] if name in self.construct.skeleton else map(self.root, index.inputs[name])
             return [source for source, _ in ports]
 
-        wanted = [name for name in work if index.nodes[name].op not in ("Const", "Identity", "NoOp")]
-        for name in self._ancestors([*wanted, *(self._root(port)[0] for port, _ in outputs)], sources):
+        wanted = [name for name in work if index.nodes[name].op not in ("Const", "Identity", "NoOp", KEEP)]
+        for name in self._ancestors([*wanted, *(self.root(port)[0] for port, _ in outputs)], sources):
             node = index.nodes[name]
             if name in self.construct.skeleton:
                 continue
             kept = bare(node, [operand(*pair) for pair in zip(index.inputs[name], nodes.input_types(node))])
             kept.attr.pop("original", None)
             if node.op in READS:
-                handle = self._root(index.inputs[name][0])
+                handle = self.root(index.inputs[name][0])
                 expect(handle in self.variables, "it takes the shape of a variable that it does not read")
                 body[name] = by_value(kept, self.variables[handle])
             else:
-                expect(RESOURCE not in nodes.input_types(node), f"{name} ({node.op}) takes a resource")
                 body[name] = kept
         return list(body.values()), [(nodes.port(operand(port, dtype)), dtype) for port, dtype in outputs]

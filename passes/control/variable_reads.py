@@ -52,7 +52,7 @@ class Reads:
 
     def ahead_of(self, node: NodeDef, handles: Mapping[Port, int], sources: Iterable[str]) -> dict[Port, NodeDef]:
         """A read of each variable that comes after every write that the node's `sources` come after."""
-        waits = [f"^{source}" for source in self._latest_writes(sources)] if handles else []
+        waits = [f"^{source}" for source in self.latest_writes(sources)] if handles else []
         reads = {}
         for position, (handle, dtype) in enumerate(handles.items()):
             name, inputs = f"{node.name}_read_{position}", [nodes.port_name(*handle), *waits]
@@ -67,7 +67,7 @@ class Reads:
         read.input.append(f"^{share.name}")
         return share
 
-    def _latest_writes(self, sources: Iterable[str]) -> list[str]:
+    def latest_writes(self, sources: Iterable[str]) -> list[str]:
         """Waiting for no more than these lets a read run ahead of the cluster, and not in the middle of it."""
         index, found, seen, pending = self._index, [], set(), list(sources)
         for name in pending:

@@ -27,7 +27,6 @@ def read_tables(graph: GraphDef, context: Context) -> GraphDef:
     variables = Variables(index)
     tables = {variables.handle(node.name) for node in lookups if variables.is_only_looked_up(node.name)}
     changes: dict[str, list[NodeDef]] = {}
-    shapes: dict[str, list[PartialShape]] = {}
     for node in graph.node:
         if node.op == "ReadVariableOp" and variables.handle(node.name) in tables:
             changes[node.name] = _read(node.name, node, index, variables)
@@ -35,9 +34,7 @@ def read_tables(graph: GraphDef, context: Context) -> GraphDef:
         if variables.handle(node.name) in tables:
             table = f"{node.name}/tfbridge_table"
             changes[node.name] = [*_read(table, node, index, variables), *_gather(table, node)]
-            shapes[table] = [_table_shape(node, index, variables, context)]
-    inferred = context.shapes
-    context.shapes = lambda name: shapes.get(name) or inferred(name)
+            context.declare(table, _table_shape(node, index, variables, context))
     return edited(graph, changes)
 
 

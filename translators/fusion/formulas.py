@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import tuning
 from ..basics.dtypes import BFLOAT16, FLOAT16, FLOAT32, HALVES
+from ..ir import philox
 from ..ir.values import Node
 from ..kernels.terms import NAMES, Expression, where
 from ..rewrites.matching import operands, scalar
@@ -172,4 +173,5 @@ _FORMULAS: dict[str, Callable[..., Expression]] = {
     "Softsign": lambda x: x / (abs(x) + 1),
     "Sum": _folding("add"),
     "Where": where,
+    philox.OP: lambda key, low, high, word: philox.rounds(key, low, high, Expression.apply)[word].cast("uint32"),
 }

@@ -3,6 +3,7 @@
 
 #include "../clusters/registry.h"
 #include "late_errors.h"
+#include "reserve.h"
 
 namespace tfbridge {
 namespace {
@@ -84,6 +85,7 @@ TFBRIDGE_EXPORT void tfbridge_register_kernel(TF_Status* status) {
   if (tf::GetCode(status) != TF_OK) return;
   tf::RegisterKernelBuilder(kOp, tf::NewKernelBuilder(kOp, "CPU", Create, Compute, Delete), status);
   if (Ok(status)) RegisterLateErrorOps(status);
+  if (Ok(status)) RegisterReserveOp(status);
 }
 
 }  // namespace tfbridge

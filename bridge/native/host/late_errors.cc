@@ -21,6 +21,7 @@ struct Kept {
 thread_local Kept* kept = nullptr;
 
 // A failure is an int64 vector: the error's code, how many exits were reached, those exits, and the message's bytes.
+// Output `n` counts as exit `~n` if it has a value.
 Owned<TF_Tensor> Failure(const TF_Status* status, const std::set<int64_t>& exits) {
   std::vector<int64_t> items{tf::GetCode(status), static_cast<int64_t>(exits.size())};
   items.insert(items.end(), exits.begin(), exits.end());
@@ -97,6 +98,7 @@ Tensors LateErrors::Salvage(const Definition& definition, const Inputs& inputs, 
   Tensors outputs;
   for (int type : definition.output_types) {
     auto& output = found.outputs[outputs.size()];
+    if (output) found.exits.insert(~static_cast<int64_t>(outputs.size()));
     outputs.push_back(output ? std::move(output) : NewTensor(type, {0}));
   }
   outputs.push_back(Failure(status, found.exits));

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "../core/api.h"
+
+namespace tfbridge {
+
+void RegisterReserveOp(TF_Status* status);
+
+}  // namespace tfbridge

@@ -1,0 +1,114 @@
+"""Makes a loop pure, by carrying the variables that it assigns and the counters of its random ops as values."""
+
+import re
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from ...translators.graphdef import nodes
+from ...translators.graphdef.nodes import AttrValue, NodeDef, Port
+from ..analysis.context import Context
+from ..analysis.graph import ASSIGNMENTS
+from ..prepare.random_draws import STATELESS, is_seeded, may_split
+from .carried_draws import DRAWS, GENERATOR, carry_draw, carry_generator
+from .carried_variables import CarriedVariable
+from .loop_editor import LoopEditor
+from .optimizers import OPTIMIZERS
+from .reading import expect
+from .variable_reads import RESOURCE
+
+#: The ops whose state a loop can carry.
+CARRIED = DRAWS | ASSIGNMENTS | OPTIMIZERS.keys()
+
+_READS = ("ReadVariableOp", "VariableShape")
+_REAL = (tf.float32.as_datatype_enum, tf.float64.as_datatype_enum)
+
+
+def carry_state(editor: LoopEditor, origin: Callable[[Port], Port], context: Context) -> None:
+    """`origin` tells which variable a handle is. Raises `Unsupported`."""
+    index, reading = editor.index, editor.reading
+    work = [index.nodes[name] for name in reading.construct.members if name not in reading.construct.skeleton]
+    handles: dict[Port, Port] = {}  # For each variable, a port outside the loop that has it.
+    users: dict[Port, list[NodeDef]] = {}
+    for node in (node for node in work if node.op != "Identity"):
+        for port in (x.port for x in editor.operands(node) if x.dtype == RESOURCE):
+            handles.setdefault(origin(port), reading.root(port))
+            users.setdefault(origin(port), []).append(node)
+    for node in (node for node in work if node.op in DRAWS):
+        described = f"{node.name} ({node.op})"
+        expect(node.name in reading.in_body, f"{described} draws in its condition")
+        expect(node.op not in STATELESS or may_split(node, index, context), f"{described} has state or side effects")
+        # Its numbers would be gone, though TensorFlow draws no more once the check has failed.
+        is_counted = node.op == GENERATOR or is_seeded(node)
+        expect(not is_counted or not any(map(nodes.is_check, work)), f"{described} has a seed, and it has a check")
+        if node.op != GENERATOR:
+            carry_draw(node, editor)
+    written = [key for key, each in users.items() if any(node.op in CARRIED for node in each)]
+    variables: dict[Port, CarriedVariable] = {}
+    for key in written:
+        argument, handle = index.nodes[key[0]], editor.outside.take(handles[key], RESOURCE)
+        ops = {node.op for node in users[key]}
+        expect(
+            all(f"_handle_{part}" in argument.attr for part in ("dtypes", "shapes")), "it assigns a variable by name"
+        )
+        expect(all(_differ(argument, index.nodes[other[0]]) for other in users if other != key), _MAY_BE_SAME)
+        if ops == {GENERATOR}:
+            carry_generator(users[key], handle, editor)
+        else:
+            expect(ops <= {*_READS, *ASSIGNMENTS, *OPTIMIZERS}, f"it uses a variable by {' and '.join(sorted(ops))}")
+            variables[key] = CarriedVariable(handle, argument, editor)
+    # Another thread may be meant to stop it through one of them.
+    expect(editor.counters.limits or not variables or len(written) == len(users), _MAY_NEVER_END)
+    for node in work:
+        taken = [variables.get(origin(x.port)) for x in editor.operands(node) if x.dtype == RESOURCE]
+        if node.op != "Identity" and any(taken):
+            _by_value(node, [each for each in taken if each], editor)
+    for variable in variables.values():
+        variable.commit(context)
+    context.around_loops.update(node.name for node in editor.outside.nodes)
+
+
+_MAY_BE_SAME = "a variable that it assigns may be an argument that it also uses by another name"
+_MAY_NEVER_END = "it assigns one variable, reads another, and may never end; give it maximum_iterations"
+
+
+def _by_value(node: NodeDef, variables: list[CarriedVariable], editor: LoopEditor) -> None:
+    new, operands, waits = editor.inside, editor.operands(node)[len(variables) :], editor.index.controls[node.name]
+    editor.replace(node)
+    if node.op in _READS:
+        op = "Shape" if node.op == "VariableShape" else "Identity"
+        variables[0].read(node).apply(op, name=node.name, after=waits, **node.attr)
+        return
+    if node.op == "AssignVariableOp":
+        variables[0].assign(operands[0], node)
+    elif node.op in ASSIGNMENTS:
+        variables[0].add(operands[0] if node.op == "AssignAddVariableOp" else 0 - operands[0], node)
+    else:
+        expect(operands[0].dtype in _REAL and len(set(variables)) == len(variables), f"{node.name} has odd operands")
+        values, names = [each.read(node) for each in variables], [each.name for each in nodes.parameters(node.op)]
+        checked = [
+            variables[0].with_its_shape(x)
+            if at < len(values) or name in ("grad", "delta")
+            else x.apply("EnsureShape", shape=AttrValue(shape={}))
+            for at, (name, x) in enumerate(zip(names, [*values, *operands]))
+        ]
+        flags = {a.name: nodes.attribute(node, a.name).b for a in nodes.op_def(node.op).attr if a.type == "bool"}
+        for variable, value in zip(variables, OPTIMIZERS[node.op](*checked, **flags)):
+            variable.assign(value, node)
+    new.add("NoOp", name=node.name, after=[name for each in variables for name in each.writes])
+
+
+def _differ(one: NodeDef, other: NodeDef) -> bool:
+    """Whether two handles are sure to be different variables. TensorFlow captures each variable only once."""
+    types, shapes = ([node.attr.get(f"_handle_{part}") for node in (one, other)] for part in ("dtypes", "shapes"))
+    if None not in types and None not in shapes:
+        first, second = (tf.TensorShape(each.list.shape[0]) for each in shapes)
+        if types[0] != types[1] or not first.is_compatible_with(second):
+            return True
+    return _is_captured(one) and _is_captured(other)
+
+
+def _is_captured(argument: NodeDef) -> bool:
+    """A parameter is named as the user named it. A capture is named after its first user, or numbered."""
+    given = argument.attr["_user_specified_name"].s.decode() if "_user_specified_name" in argument.attr else ""
+    return given.isdigit() or bool(given and re.fullmatch(rf".+_{re.escape(given.lower())}(_\d+)?", argument.name))

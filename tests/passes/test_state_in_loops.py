@@ -1,0 +1,235 @@
+"""Loops carry the variables that they assign, and seeded programs draw TensorFlow's numbers."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfbridge
+from support.bridge import assert_close, assert_offloaded, bridged, decide_cluster_races, declined, function
+from support.cases import floats
+from support.loops import loops_folded, reasons_to_stay
+from tfbridge.passes.control.optimizers import OPTIMIZERS
+from tfbridge.translators.graphdef import nodes
+
+X = floats(3)
+
+
+@pytest.fixture(autouse=True)
+def no_seed_is_left():
+    yield
+    tf.random.set_seed(None)
+
+
+def repeat(count, body, state):
+    """TensorFlow deals its draws to the turns in order only if it runs one turn at a time."""
+    return tf.while_loop(lambda i, _: i < count, lambda i, s: (i + 1, body(s)), (0, state), parallel_iterations=1)[1]
+
+
+def check(make, counts=(3, 0, 5), loops=1):
+    """`make` gives a function of a vector and a count, and its variables."""
+
+    def run():
+        tf.random.set_seed(5)
+        step, variables = make()
+        f = function(step)
+        return [(f(X, tf.constant(count)), [each.numpy() for each in variables]) for count in counts]
+
+    expected = run()
+    with bridged():
+        assert_close(run(), expected)
+        assert loops_folded() == loops, declined()
+        if loops:
+            assert_offloaded(0)
+        return reasons_to_stay()
+
+
+def assignments():
+    turns, total, w, last = variables = [tf.Variable(each) for each in (0, X * 0, X, X)]
+
+    def body(x):
+        turns.assign_add(2)
+        total.assign_sub(x)
+        w.assign_sub(w * 0.999)
+        last.assign(tf.sin(last + w))
+        return x + last * tf.cast(turns, x.dtype)
+
+    def step(x, count):
+        last.assign(last + x)
+        return repeat(count, body, repeat(2, lambda y: repeat(count, body, y), x)) + w
+
+    return step, variables
+
+
+def test_assignments_in_nested_and_successive_loops():
+    check(assignments, loops=3)
+
+
+def test_a_variable_in_the_condition_and_a_loop_in_a_branch():
+    def make():
+        v = tf.Variable(0.0)
+
+        def climb(x):
+            return tf.while_loop(lambda x: v < 10, lambda x: [x * v.assign_add(1.5)], [x])[0]
+
+        return lambda x, count: tf.cond(count > 0, lambda: climb(x), lambda: x + v.assign(-1.0)), [v]
+
+    check(make)
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_optimizers(flag):
+    def make():
+        variables, updates = [], []
+        for op in OPTIMIZERS:
+            definition = nodes.op_def(op)
+            names = [a.name for a in definition.input_arg if a.type]
+            own = {name: tf.Variable(floats(3, low=2, high=3) / (9 if name == "mg" else 1)) for name in names}
+            numbers = {a.name: 0.9 - 0.07 * at for at, a in enumerate(definition.input_arg) if not a.type}
+            flags = {a.name: flag for a in definition.attr if a.type == "bool"}
+            variables += own.values()
+            updates.append((getattr(tf.raw_ops, op), own, numbers | flags))
+
+        def body(x):
+            for update, own, others in updates:
+                gradient = {"delta" if "delta" in others else "grad": x}
+                update(**{name: each.handle for name, each in own.items()}, **others | gradient)
+            return tf.sin(x + variables[0])
+
+        return lambda x, count: repeat(count, body, x), variables
+
+    check(make, counts=(4,))
+
+
+def test_the_turns_before_an_error_keep_their_assignments():
+    def run():
+        before, after, total = variables = tf.Variable(0), tf.Variable(X), tf.Variable(0.0)
+
+        def body(x):
+            y = x + tf.gather(x, before.assign_add(1))
+            after.assign(y)
+            total.assign_add(y[0])
+            return y
+
+        f = function(lambda x, count: repeat(count, body, x))
+        f(X, tf.constant(1))
+        for _ in range(2):  # It fails in the second turn, and then in the first.
+            with pytest.raises(tf.errors.InvalidArgumentError, match="is not in"):
+                f(X, tf.constant(5))
+        return variables
+
+    expected = run()
+    with bridged():
+        assert_close(run(), expected)
+        assert loops_folded() == 1
+
+
+def test_threads_lose_no_increment_and_repeat_no_draw():
+    def run():
+        tf.random.set_seed(1)
+        turns, total, generator = tf.Variable(0), tf.Variable(0.0), tf.random.Generator.from_seed(2)
+
+        def body(_, __):
+            turns.assign_add(1)
+            total.assign_add(0.5)
+            return tf.concat([tf.random.uniform([2]), generator.uniform([2])], 0)
+
+        f = function(lambda x: (tf.scan(body, x, tf.zeros(4)), tf.random.uniform([4]) * x[0]))
+        with ThreadPoolExecutor(4) as pool:
+            drawn = [f(tf.ones(5)), *pool.map(f, [tf.ones(5)] * 39)]
+        return np.sort(np.concatenate([np.ravel(each) for pair in drawn for each in pair])), turns, total
+
+    expected = run()
+    with bridged():
+        for got, want in zip(run(), expected):
+            np.testing.assert_array_equal(got, want)
+        assert loops_folded() == 1, reasons_to_stay()
+        assert_offloaded(0)
+
+
+def test_seeded_draws_in_and_around_loops():
+    def make():
+        def body(x):
+            whole = tf.cast(tf.random.uniform([3], 2, 9, tf.int64), x.dtype)
+            return x + tf.random.normal([3]) * whole + repeat(2, lambda y: y * tf.random.uniform([]), x)
+
+        return lambda x, count: repeat(count, body, x * tf.random.normal([3])) + tf.random.uniform([3]), []
+
+    check(make, loops=2)
+
+
+@pytest.mark.parametrize("counter", [[0, 0], [-900, 4]])
+def test_a_generator_in_loops(counter):
+    def make():
+        generator = tf.random.Generator.from_state([*counter, 11], "philox")
+
+        def body(x):
+            return x * generator.uniform([3]) + generator.normal([]) + repeat(2, lambda y: y + generator.normal([3]), x)
+
+        return lambda x, count: repeat(count, body, x) + generator.normal([3]), [generator.state]
+
+    check(make, loops=2)
+
+
+def test_set_seed_trials_and_fallbacks_keep_the_sequence(monkeypatch):
+    def program(x, at):
+        drawn = repeat(3, lambda y: tf.sin(y) + tf.random.normal([3]), x + tf.random.uniform([3]))
+        return drawn + tf.math.lgamma(at)  # Its guard fails below 0.
+
+    def run():
+        tf.random.set_seed(3)
+        f, found = function(program), []
+        for _ in range(2):
+            tf.random.set_seed(3)
+            found += [tfbridge.warm_up(f, X, tf.constant(at)) for at in (1.5, -0.5, 2.5)]
+        return found
+
+    decide_cluster_races(monkeypatch)
+    expected = run()
+    with bridged(policy="auto", min_cluster_size=3):
+        assert_close(run(), expected)
+        assert loops_folded() and tfbridge.stats().backend_runs and tfbridge.stats().tensorflow_runs
+
+
+def test_draws_without_a_seed_never_repeat_in_any_loop():
+    def program(x):
+        def inner(_, __):
+            def draw(n, y):
+                return n + 1, tf.concat([y[2:], tf.random.uniform([2], dtype=y.dtype)], 0)
+
+            y = tf.while_loop(lambda n, y: tf.sqrt(n) < 1.5, draw, (0.0, x))[1]
+            return tf.concat([y, tf.random.uniform([2], dtype=y.dtype)], 0)
+
+        return tf.scan(inner, tf.range(50), tf.zeros([8], x.dtype))
+
+    with bridged():
+        f = function(program)
+        drawn = np.ravel([f(np.zeros(6)) for _ in range(4)])
+        assert loops_folded() == 2
+        assert_offloaded(0)
+    assert len(set(drawn)) == drawn.size == 1600 and abs(drawn.mean() - 0.5) < 0.06
+
+
+def test_loops_whose_state_cannot_be_carried_stay():
+    def until_large():
+        return lambda x, _: tf.while_loop(
+            lambda x: x[0] < 9, lambda x: [x + tf.random.uniform([3])], [x], parallel_iterations=1
+        ), []
+
+    def aliased():
+        v = tf.Variable(X)
+        step = tf.function(lambda same, x, n: repeat(n, lambda y: y + same + 0 * v.assign(y), x), autograph=False)
+        return step
+
+    def waiting():
+        stop, turns = tf.Variable(4), tf.Variable(0)
+        return lambda x, _: tf.while_loop(
+            lambda x: turns < stop, lambda x: [x * tf.cast(turns.assign_add(1), x.dtype)], [x]
+        ), [turns]
+
+    assert "cannot be counted ahead" in check(until_large, loops=0).pop()
+    assert "may never end" in check(waiting, loops=0).pop()
+    with bridged():
+        aliased()(tf.Variable(X), X, 2)
+        assert "by another name" in reasons_to_stay().pop()
