@@ -1,14 +1,16 @@
 """An index of a `GraphDef`, and the attributes by which the passes speak to each other."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from copy import copy as shallow_copy
 from functools import cached_property
+
+import networkx as nx
+from networkx.utils import UnionFind
 
 from ... import effects
 from ...translators import tuning
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
-from .digraph import Digraph
 
 MARK = "_tfbridge_mark"  # On nodes that may join a cluster. True if the node can be computed at compile time.
 CLUSTER = "_tfbridge_cluster"
@@ -75,6 +77,29 @@ def edited(graph: GraphDef, changes: Mapping[str, Iterable[NodeDef]]) -> GraphDe
     return result
 
 
+def digraph(names: Iterable[Hashable], edges: Iterable[tuple[Hashable, Hashable]]) -> nx.DiGraph:
+    graph = nx.DiGraph()
+    graph.add_nodes_from(names)
+    graph.add_edges_from(edges)
+    return graph
+
+
+def by_set(sets: UnionFind, names: Iterable[str]) -> list[list[str]]:
+    """The names by their sets, in the order given."""
+    groups: dict[Hashable, list[str]] = {}
+    for name in names:
+        groups.setdefault(sets[name], []).append(name)
+    return list(groups.values())
+
+
+def components(graph: nx.DiGraph, names: Iterable[str]) -> list[list[str]]:
+    """These nodes, in the groups that edges among them join, and in the order given."""
+    chosen, sets = dict.fromkeys(names), UnionFind()
+    for name in chosen:
+        sets.union(name, *(source for source in graph.pred[name] if source in chosen))
+    return by_set(sets, chosen)
+
+
 class Index:
     """Nodes by name, with their edges in both directions."""
 
@@ -125,7 +150,7 @@ class Index:
         return users
 
     @cached_property
-    def dependencies(self) -> Digraph:
+    def dependencies(self) -> nx.DiGraph:
         """Data and control edges, less the back edges of loops. Readers of an embedded constant take over its edges."""
         edges = []
         for name in self.nodes:
@@ -137,13 +162,13 @@ class Index:
                     seen.add(source)
                 elif not self.ops[source].endswith("NextIteration"):
                     edges.append((source, name))
-        return Digraph(self.nodes, edges)
+        return digraph(self.nodes, edges)
 
     @cached_property
     def order(self) -> list[str]:
         """Topological, and the same in every process however TensorFlow ordered the nodes."""
         constants = sorted(self.embedded)
-        rest = [name for name in self.dependencies.order(by_name=True) if name not in self.embedded]
+        rest = [name for name in nx.lexicographical_topological_sort(self.dependencies) if name not in self.embedded]
         return constants + rest
 
     def checks_awaited(self, name: str) -> list[str]:

@@ -6,13 +6,14 @@ them would then make a cycle, and that is the only test needed.
 
 from collections.abc import Hashable, Iterator
 
+import networkx as nx
+from networkx.utils import UnionFind
+
 from ...translators import TRANSLATORS, tuning
-from ...translators.basics.disjoint_sets import DisjointSets
 from ...translators.graphdef.nodes import GraphDef, attribute
 from ...translators.graphdef.subgraph import SHAPE_OPS, static_positions
 from ..analysis.context import Context
-from ..analysis.digraph import Digraph
-from ..analysis.graph import CLUSTER, MARK, Index, computes
+from ..analysis.graph import CLUSTER, MARK, Index, components, computes, digraph
 from ..analysis.regions import Regions
 from .contraction import Contraction
 from .late_errors import split_for_writes
@@ -23,14 +24,14 @@ def cluster(graph: GraphDef, context: Context) -> GraphDef:
     index = context.index_of_copy(graph)
     regions = Regions(index)
     keys = {name: regions.key(name) for name in _candidates(index, context)}
-    constraints = index.dependencies.copy()
+    constraints = digraph(index.dependencies, index.dependencies.edges)
     _close_loops(constraints, index, regions)
     _separate(constraints, index, keys)
     edges = [(a, b) for b in keys for a in index.dependencies.pred[b] if a in keys and keys[a] == keys[b]]
 
     # Most edges are settled at once, by layer. The few between layers need a search for cycles.
     layer = _layers_with(context.list_groups, constraints, keys)
-    seeds = DisjointSets()
+    seeds = UnionFind()
     for a, b in edges:
         if layer[a] == layer[b]:
             seeds.union(a, b)
@@ -38,9 +39,9 @@ def cluster(graph: GraphDef, context: Context) -> GraphDef:
         first: dict[Hashable, str] = {}
         for name in siblings:
             seeds.union(first.setdefault((keys[name], layer[name]), name), name)
-    seed = {node: seeds[node] for node in constraints.pred}
-    crossing = ((seed[a], seed[b]) for a, b in constraints.edges() if seed[a] != seed[b])
-    contraction = Contraction(Digraph(seed.values(), crossing))
+    seed = {node: seeds[node] for node in constraints}
+    crossing = ((seed[a], seed[b]) for a, b in constraints.edges if seed[a] != seed[b])
+    contraction = Contraction(digraph(seed.values(), crossing))
     between = list(dict.fromkeys((seed[a], seed[b]) for a, b in edges if seed[a] != seed[b]))
     for sweep in (reversed(between), between):  # One merge may remove the path that forbade another.
         for edge in sweep:
@@ -77,7 +78,7 @@ def _siblings(index: Index, keys: dict[str, Hashable]) -> Iterator[list[str]]:
     passing = [
         name for name, node in index.nodes.items() if name not in keys and MARK in node.attr and not computes(node)
     ]
-    for group in graph.components(passing):
+    for group in components(graph, passing):
         yield [follower for name in sorted(group) for follower in graph.succ[name] if follower in keys]
 
 
@@ -89,34 +90,34 @@ def _is_large_sparse_product(name: str, index: Index, context: Context) -> bool:
     return (values[0] or sizes[0]) * sizes[-1] > tuning.MOST_SPARSE_TERMS
 
 
-def _close_loops(constraints: Digraph, index: Index, regions: Regions) -> None:
+def _close_loops(constraints: nx.DiGraph, index: Index, regions: Regions) -> None:
     """Each exit of a loop depends on all that enters it, if only by way of a back edge."""
     for name, frame in regions.frames.items():
         op = index.ops[name].removeprefix("Ref")
         if op == "Enter":
-            constraints.add_edges([(name, ("loop", frame))])
+            constraints.add_edges_from([(name, ("loop", frame))])
         elif op == "Exit":
-            constraints.add_edges([(("loop", regions.frames[index.inputs[name][0][0]]), name)])
+            constraints.add_edges_from([(("loop", regions.frames[index.inputs[name][0][0]]), name)])
 
 
-def _separate(constraints: Digraph, index: Index, marked: dict[str, Hashable]) -> None:
+def _separate(constraints: nx.DiGraph, index: Index, marked: dict[str, Hashable]) -> None:
     for name in marked:
         node, inputs = index.nodes[name], index.inputs[name]
         # Its consumers cannot be compiled with it: it may be fed, or its shape is unknown until it has run.
         sized_by_data = node.op in TRANSLATORS and TRANSLATORS[node.op].sized_by_data and not node.attr[MARK].b
         if name in index.feedable or sized_by_data:
             for reader in index.readers[name]:
-                constraints.add_edges([(name, ("finished", name)), (("finished", name), reader)])
+                constraints.add_edges_from([(name, ("finished", name)), (("finished", name), reader)])
         # What a translator reads at compile time comes from outside its cluster, or else from shapes.
-        constraints.add_edges((("known", inputs[position][0]), name) for position in static_positions(node))
+        constraints.add_edges_from((("known", inputs[position][0]), name) for position in static_positions(node))
     for name in reversed(list(marked)):
         node = index.nodes[name]
-        if ("known", name) in constraints.pred and node.op not in SHAPE_OPS:
+        if ("known", name) in constraints and node.op not in SHAPE_OPS:
             sources = [("known", source) for source, _ in index.inputs[name]] if node.attr[MARK].b else [name]
-            constraints.add_edges((source, ("known", name)) for source in sources)
+            constraints.add_edges_from((source, ("known", name)) for source in sources)
 
 
-def _layers_with(groups: list[list[str]], constraints: Digraph, keys: dict[str, Hashable]) -> dict[Hashable, int]:
+def _layers_with(groups: list[list[str]], constraints: nx.DiGraph, keys: dict[str, Hashable]) -> dict[Hashable, int]:
     """Layers in which the nodes of each group, which hand lists to each other, are level wherever they can be."""
     lowest: dict[Hashable, int] = {}
     for _ in range(tuning.MOST_LIST_LIFTS):
@@ -129,10 +130,10 @@ def _layers_with(groups: list[list[str]], constraints: Digraph, keys: dict[str, 
     return _layers_with([group for group in groups if group is not uneven[0]], constraints, keys)
 
 
-def _layers(constraints: Digraph, keys: dict[str, Hashable], lowest: dict[Hashable, int]) -> dict[Hashable, int]:
+def _layers(constraints: nx.DiGraph, keys: dict[str, Hashable], lowest: dict[Hashable, int]) -> dict[Hashable, int]:
     """A path that leaves marked nodes of one region ends in a higher layer, so a layer can merge freely."""
     layer: dict[Hashable, int] = {}
-    for node in constraints.order():
+    for node in nx.topological_sort(constraints):
         key = keys.get(node)
         after = [layer[s] + (s in keys and keys[s] != key) for s in constraints.pred[node]]
         layer[node] = max([lowest.get(node, 0), *after])

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Hashable, Mapping
 
+import networkx as nx
+from networkx.utils import UnionFind
+
 from ...translators import tuning
-from ...translators.basics.disjoint_sets import DisjointSets
-from ..analysis.digraph import Digraph
 
 
 class Contraction:
     """Keeps a topological order, so that each search for a cycle stays between the edge's two ends."""
 
-    def __init__(self, graph: Digraph) -> None:
+    def __init__(self, graph: nx.DiGraph) -> None:
         self._graph = graph
-        self._groups = DisjointSets()
-        order = graph.order()
+        self._groups = UnionFind()
+        order = list(nx.topological_sort(graph))
         # Sources first and sinks last: there, no search meets them.
         order.sort(key=lambda node: bool(graph.pred[node]) + (bool(graph.pred[node]) and not graph.succ[node]))
         self._rank = {node: position for position, node in enumerate(order)}
@@ -39,9 +40,9 @@ class Contraction:
         slots = sorted(rank[node] for node in (*earlier, source, target, *later))
         moved = [*sorted(earlier, key=rank.__getitem__), kept, gone, *sorted(later, key=rank.__getitem__)]
         rank.update(zip(moved, slots))
-        graph.add_edges([(node, kept) for node in graph.pred[gone] if node != kept])
-        graph.add_edges([(kept, node) for node in graph.succ[gone] if node != kept])
-        graph.remove(gone)
+        graph.add_edges_from([(node, kept) for node in graph.pred[gone] if node != kept])
+        graph.add_edges_from([(kept, node) for node in graph.succ[gone] if node != kept])
+        graph.remove_node(gone)
         return True
 
     @staticmethod

@@ -17,7 +17,7 @@ from ... import effects
 from ...effects import Effect
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import GraphDef, NodeDef
-from ..analysis.graph import CONTROL_FLOW, Index, computes
+from ..analysis.graph import CONTROL_FLOW, Index, components, computes
 from .extraction import Extraction, Waits
 
 KEEP, AWAIT = "TfbridgeKeep", "TfbridgeAwait"
@@ -54,7 +54,7 @@ def split_for_writes(clusters: list[list[str]], index: Index) -> list[list[str]]
     for members in pending:
         wrong = reduce(or_, map(behind.__getitem__, members)) & reduce(or_, map(barred.__getitem__, members))
         if bit := wrong & -wrong:  # The part that is barred from it needs nothing of the other, so it can run first.
-            pending += graph.components(name for name in members if barred[name] & bit)
+            pending += components(graph, (name for name in members if barred[name] & bit))
             pending.append([name for name in members if not barred[name] & bit])
         else:
             parts.append(members)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
 
+import networkx as nx
 import tensorflow as tf
 
 from ... import effects
@@ -86,7 +87,7 @@ class Folding:
         kept = [node for node in graph.node if node.name not in gone]
         added = [node for _, _, new in folds for node in new]
         result = GraphDef(node=[*kept, *added], versions=graph.versions, library=graph.library)
-        if not context.index(result).dependencies.is_acyclic():
+        if not nx.is_directed_acyclic_graph(context.index(result).dependencies):
             constructs_ = [construct for construct, _, _ in folds]
             for construct in [each for each in constructs_ if each.kind == composite.CASE] or constructs_:
                 self._refuse(construct, "its results feed its own branches")

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+from networkx.utils import UnionFind
+
 from ...effects import compiled_by_xla
 from ...translators import Builder, Invalid, Unsupported
-from ...translators.basics.disjoint_sets import DisjointSets
 from ...translators.basics.dtypes import PARTS, from_tensorflow
 from ...translators.control.list_ops import VARIANT, is_list_op
 from ...translators.control.walker import Walker
@@ -12,13 +13,13 @@ from ...translators.graphdef import composite, nodes
 from ...translators.graphdef.nodes import Port
 from ...translators.lookup.dispatch import widen
 from ..analysis.context import Context
-from ..analysis.graph import CLUSTER, Index
+from ..analysis.graph import CLUSTER, Index, by_set
 
 
 def find(index: Index, context: Context) -> list[list[str]]:
     """Each loop or branch that has become a node, with all the nodes that lists join it to, in order."""
     pending = [name for name, node in index.nodes.items() if composite.kind_of(node)]
-    found, sets = set(pending), DisjointSets()
+    found, sets = set(pending), UnionFind()
     for name in pending:
         gives = _positions(index, name)
         readers = [r for r in index.readers[name] if any((name, at) in index.inputs[r] for at in gives)]
@@ -27,7 +28,7 @@ def find(index: Index, context: Context) -> list[list[str]]:
                 pending.append(other)
             found.add(other)
             sets.union(name, other)
-    return sets.partition(name for name in index.order if name in found)
+    return by_set(sets, (name for name in index.order if name in found))
 
 
 def _positions(index: Index, name: str) -> list[int]:

@@ -2,12 +2,13 @@
 
 import re
 
-from ...translators.basics.disjoint_sets import DisjointSets
+from networkx.utils import UnionFind
+
 from ...translators.control.list_ops import VARIANT
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import GraphDef, NodeDef
 from ..analysis.context import Context
-from ..analysis.graph import CONTROL_FLOW, plain_op
+from ..analysis.graph import CONTROL_FLOW, by_set, plain_op
 
 #: Parts of the reasons of loops and branches that stay only because another does.
 _SECOND_HAND = ("it shares a list with", "one within it does")
@@ -18,14 +19,14 @@ def name_causes(graph: GraphDef, context: Context) -> GraphDef:
     reasons = context.reasons
     if not context.control_flow:
         return graph
-    index, sets = context.index(graph), DisjointSets()
+    index, sets = context.index(graph), UnionFind()
     steering = {name for name, node in index.nodes.items() if plain_op(node) in CONTROL_FLOW}
     lists = {name for name, node in index.nodes.items() if _handles_lists(node)}
     joined = steering | lists | {name for name, node in index.nodes.items() if node.op == "Identity"}
     for name in joined:
         for source in joined.intersection(source for source, _ in index.inputs[name]):
             sets.union(name, source)
-    for group in sets.partition(name for name in index.order if name in joined):
+    for group in by_set(sets, (name for name in index.order if name in joined)):
         stayed = [name for name in group if name in steering and " stays, since " in reasons.get(name, "")]
         followers = {name for name in stayed if any(words in reasons[name] for words in _SECOND_HAND)}
         cause = next((reasons[name].partition(" since ")[2] for name in stayed if name not in followers), None)

@@ -4,11 +4,12 @@ That branch spares a GPU from copying the message's tensors. It runs when the co
 the whole conditional does what a plain `Assert` followed by its other branch does.
 """
 
+import networkx as nx
+
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
 from ..analysis.context import Context
-from ..analysis.digraph import Digraph
-from ..analysis.graph import Index, edited
+from ..analysis.graph import Index, components, edited
 
 _PLUMBING = frozenset(["Assert", "Const", "Identity", "Merge", "NoOp", "Switch"])
 
@@ -18,21 +19,21 @@ def lift_asserts(graph: GraphDef, context: Context) -> GraphDef:
     if not ops >= {"Assert", "Switch"} or "Assert" in context.options.disabled_ops:
         return graph
     index = context.index(graph)
-    edges = Digraph(edges=((source, name) for name in index.nodes for source in index.sources(name)))  # Constants too.
+    edges = nx.DiGraph((source, name) for name in index.nodes for source in index.sources(name))  # Constants too.
     switches: dict[Port, list[str]] = {}
     for name, node in index.nodes.items():
         if node.op == "Switch" and index.nodes[index.inputs[name][1][0]].op != "LoopCond":
             switches.setdefault(index.inputs[name][1], []).append(name)
     changes: dict[str, list[NodeDef]] = {}
     for predicate, group in switches.items():
-        for members in map(set, edges.components(sorted(_branches(group, index, edges)))):
+        for members in map(set, components(edges, sorted(_branches(group, index, edges)))):
             conditional = _Conditional(members, predicate, index)
             if conditional.only_asserts(context) and changes.keys().isdisjoint(members):
                 changes |= conditional.lifted()
     return edited(graph, changes)
 
 
-def _branches(switches: list[str], index: Index, edges: Digraph) -> set[str]:
+def _branches(switches: list[str], index: Index, edges: nx.DiGraph) -> set[str]:
     """The switches and what follows them, up to each merge, or to the first node that does real work."""
     found, pending = set(switches), list(switches)
     while pending:

@@ -11,7 +11,6 @@ import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, clusters, compare, declined, function
 from support.cases import floats, ints
 from tfbridge import passes
-from tfbridge.passes.analysis.digraph import Digraph
 from tfbridge.passes.clusters.contraction import Contraction
 from tfbridge.translators import tuning
 from tfbridge.translators.lookup import probe
@@ -66,7 +65,7 @@ def test_random_graphs_keep_their_answers(program, min_cluster_size):
         return [f(floats(3, seed=seed), floats(3, seed=seed + 1)) for seed in range(3)], variable
 
     def no_cycle(graph, context):
-        assert nx.is_directed_acyclic_graph(nx.DiGraph(context.index(graph).dependencies.edges()))
+        assert nx.is_directed_acyclic_graph(context.index(graph).dependencies)
         return graph
 
     expected = run()
@@ -82,7 +81,7 @@ def test_random_graphs_keep_their_answers(program, min_cluster_size):
 @given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), max_size=30), st.randoms(use_true_random=False))
 def test_contraction_refuses_exactly_the_merges_that_make_a_cycle(pairs, random):
     graph = nx.DiGraph((min(pair), max(pair)) for pair in pairs if pair[0] != pair[1])
-    contraction = Contraction(Digraph(graph, graph.edges))
+    contraction = Contraction(graph.copy())
     for a, b in random.sample(list(graph.edges), len(graph.edges)):
         group = {node: contraction.group(node) for node in graph}
         merged = {node: group[a] if each == group[b] else each for node, each in group.items()}

@@ -7,8 +7,9 @@ apart, the whole step is one sweep of a kernel. Each element goes through the sa
 from itertools import accumulate
 from typing import NamedTuple
 
+from networkx.utils import UnionFind
+
 from .. import tuning
-from ..basics.disjoint_sets import DisjointSets
 from ..ir.elementwise import OPS
 from ..ir.values import Node, Value
 from ..rewrites import Graph
@@ -64,7 +65,7 @@ def _resized(x: Value, axis: int, size: int) -> list[Dim]:
 def _worthwhile_cuts(graph: Graph) -> dict[Value, _Cut]:
     """The stacks, and the elementwise results of them, that are joined to one that is taken apart."""
     cuts: dict[Value, _Cut] = {}
-    families, taken_apart = DisjointSets(), []
+    families, taken_apart = UnionFind(), []
     for node in graph.nodes:
         inputs, result = operands(node), node.outputs[0]
         stacked = [x for x in inputs if x in cuts]

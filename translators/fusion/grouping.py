@@ -11,8 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from networkx.utils import UnionFind
+
 from .. import tuning
-from ..basics.disjoint_sets import DisjointSets
 from ..ir.values import Body, Node, Value, ordered
 from ..rewrites.matching import operands
 from ..sizes.symbolic import Shape, hint, product, same
@@ -62,7 +63,7 @@ class Grouping:
         links, stages, sets = (
             [link for n in self.nodes for link in self._links.get(n, ())],
             self._stages,
-            DisjointSets(),
+            UnionFind(),
         )
         for link in links:
             stage, size = stages[link.node], link.size
@@ -81,7 +82,7 @@ class Grouping:
 
     def kernels(self) -> list[list[Piece]]:
         """A piece is a kernel by itself, unless it shares a node with another, or both are small."""
-        pieces, sets, stages = self.pieces(), DisjointSets(), self._stages
+        pieces, sets, stages = self.pieces(), UnionFind(), self._stages
         for piece in pieces:
             nodes = nodes_of(piece)
             sets.union(*nodes)
@@ -101,7 +102,7 @@ class Grouping:
     def _joined(self, link: Link) -> list[Link]:
         return [each for each in link.feeders if each and self._stages[each.node] == self._stages[link.node]]
 
-    def _join_small(self, small: set[Node], sets: DisjointSets) -> None:
+    def _join_small(self, small: set[Node], sets: UnionFind) -> None:
         """Those of successive stages join too, unless a path between them passes a node that is not small."""
         by_stage: dict[float, list[Node]] = defaultdict(list)
         for node in self.nodes:

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..basics.disjoint_sets import DisjointSets
+from networkx.utils import UnionFind
+
 from ..basics.dtypes import PARTS
 from ..ir import elementwise
 from ..ir.builder import Builder
@@ -100,7 +101,7 @@ def images_of(node: Node) -> list[Value]:
 
 
 def _nodes_to_turn(graph: Graph) -> set[Node]:
-    regions = DisjointSets()
+    regions = UnionFind()
     members = {node: images for node in graph.nodes if (images := images_of(node))}
     for images in members.values():
         regions.union(*images)
