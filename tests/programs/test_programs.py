@@ -145,12 +145,12 @@ def test_tensorflows_error_is_raised():
 
 def test_every_node_left_behind_has_a_reason():
     def program(x):
-        noise = tf.random.uniform([3], 1, 1)
+        noise = tf.random.shuffle(x) * 0 + 1
         return tf.strings.to_number(tf.strings.as_string(tf.exp(x) * noise)) + tf.sin(x)
 
     compare(program, floats(3), share=0.3, disabled_ops="sin")
     reasons = {op: reason for _, op, reason in declined()}
-    assert "side effects" in reasons["RandomUniform"]
+    assert "side effects" in reasons["RandomShuffle"]
     assert "no translator" in reasons["AsString"]
     assert "disabled" in reasons["Sin"]
 

@@ -14,7 +14,7 @@ from tfbridge import logs
 
 def split(x):
     hidden = tf.tanh(x * 2.0, name="first")
-    return tf.exp(hidden + tf.random.normal(x.shape, name="noise")) * tf.math.lgamma(hidden, name="gamma")
+    return tf.exp(hidden + tf.random.shuffle(x, name="noise")) * tf.math.lgamma(hidden, name="gamma")
 
 
 @pytest.mark.parametrize("policy", ["auto", "always"])
@@ -135,7 +135,7 @@ def test_placement_log(x, caplog):
             function(split)(x)
     logs.configure(frozenset())
     (message,) = (each.getMessage() for each in caplog.records if each.name == "tfbridge.placement")
-    assert "offloaded" in message and "RandomStandardNormal" in message
+    assert "offloaded" in message and "RandomShuffle" in message
 
 
 def test_xla_is_explained_and_warned_of_once(x, monkeypatch):

@@ -151,7 +151,7 @@ def test_variables_are_read_between_the_writes_around_a_loop():
 
 
 STAYING = {
-    "RandomUniform) has state": lambda s: s + 0 * tf.random.uniform([]),
+    "RandomGamma) has state": lambda s: s + 0 * tf.random.gamma([], 1.0),
     "): no translator": lambda s: tf.strings.to_number(tf.strings.as_string(s)),
 }
 

@@ -310,12 +310,12 @@ def test_type_without_a_kernel_is_a_general_loop():
     check_general(built(layers.LSTM(WIDTH, dtype="float64"), x=x), x)
 
 
-def test_body_that_writes_a_variable_stays_a_loop():
+def test_body_that_scatters_into_a_variable_stays_a_loop():
     bias = tf.Variable(B)
 
     def fn(x):
         bias.assign(B)
-        return scan(lambda *a: lstm(*a, bias=bias.assign_add(B / 4)))(x), bias.read_value()
+        return scan(lambda *a: lstm(*a, bias=bias.scatter_nd_add([[0]], [0.25])))(x), bias.read_value()
 
     check_left(fn, X)
 
