@@ -14,7 +14,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from . import turns
+from . import programs, turns, whole
 from .contestants import BRIDGED, PLAIN
 
 #: Each part that is timed in turns: the module that has its workloads, and its contestants.
@@ -27,7 +27,7 @@ TIMED = {
     "never-slower": ("never_slower", ["tfbridge"]),
     "pretrained": ("pretrained", ["tfbridge", "int8"]),
 }
-PARTS = (*TIMED, "startup", "first-epoch", "resources", "pretrained-memory")
+PARTS = (*TIMED, "programs", "serving", "startup", "resources", "pretrained-memory")
 
 
 def processor() -> str:
@@ -77,9 +77,9 @@ def workloads(part: str) -> list[str]:
         )
     if part == "pretrained-memory":
         return [module("pretrained").GPT2]
-    if part == "first-epoch":
-        return [name for name in workloads("training") if name.startswith("fit")]
-    return ["MobileNetV2", "ResNet50", "Encoder"] if part == "startup" else list(module("resources").CHECKS)
+    if part in ("programs", "serving"):
+        return list(programs.PROGRAMS) if part == "programs" else ["MobileNetV2-served"]
+    return list(module("models").SUITE if part == "startup" else module("resources").CHECKS)
 
 
 def report_times(part: str, names: Sequence[str], options: argparse.Namespace) -> None:
@@ -92,24 +92,17 @@ def report_times(part: str, names: Sequence[str], options: argparse.Namespace) -
 
 
 def report_startup(names: Sequence[str]) -> None:
-    startup, rows = module("startup"), []
-    for name in tqdm(names, "first calls", disable=None):
-        plain, bridged = (isolated(startup.measure, name, on) for on in (False, True))
-        times = [plain["first_call_s"], bridged["first_call_s"], bridged["settled_s"]]
-        with tempfile.TemporaryDirectory() as folder:
-            compiling = [isolated(startup.compile_ms, name, folder) for _ in range(2)]
-        rows.append([name, *times, round(plain["peak_mb"]), round(bridged["peak_mb"]), *compiling])
-    header = [
-        "Model",
-        "First call, s",
-        "Bridged",
-        "Settled after",
-        "Peak memory, MB",
-        "Bridged",
-        "compile_ms",
-        "Cached",
-    ]
-    table(header, rows)
+    startup = module("startup")
+    table(startup.HEADER, ([name, *isolated(startup.measure, name)] for name in names))
+
+
+def report_serving() -> None:
+    serving = module("serving")
+    with tempfile.TemporaryDirectory() as folder:
+        isolated(serving.save, folder)
+        both = ([isolated(serving.latencies_ms, folder, n, on) for on in (False, True)] for n in serving.CLIENTS)
+        rows = ([clients, *plain, *bridged] for clients, (plain, bridged) in zip(serving.CLIENTS, both))
+        table(["Clients", "TensorFlow's median, ms", "p99", "tfbridge's median, ms", "p99"], rows)
 
 
 def report_both(title: str, measure: Callable[[str, bool], float], names: Sequence[str]) -> None:
@@ -146,8 +139,10 @@ def main() -> None:
             report_both("Resident MB at ten request sizes", module("resources").gpt2_mb, names)
         elif names and part == "startup":
             report_startup(names)
-        elif names and part == "first-epoch":
-            report_both("Seconds to the end of the first epoch", module("startup").first_epoch_seconds, names)
+        elif names and part == "programs":
+            table(whole.HEADER, (whole.measure(name, min(options.rounds, 5)) for name in names))
+        elif names and part == "serving":
+            report_serving()
         elif names:
             report_both("Resources", module("resources").measure, names)
 

@@ -81,7 +81,7 @@ def bridge(workload: Callable[[bool], Call], **settings: Any) -> Prepared:
 
     if settings["backend"] == "fastest" and len(tfbridge.list_backends()) < 2:
         raise ImportError("only one backend is installed")
-    tfbridge.enable(**settings)
+    tfbridge.enable(remember=False, **settings)
     call = workload(False)
     return call, _warm(partial(tfbridge.warm_up, call))[1]
 
@@ -89,7 +89,7 @@ def bridge(workload: Callable[[bool], Call], **settings: Any) -> Prepared:
 def frozen(workload: Function, **settings: Any) -> Prepared:
     import tfbridge
 
-    tfbridge.enable(**settings)
+    tfbridge.enable(remember=False, **settings)
     function, x = workload.traced()
     return _warm(partial(tfbridge.freeze(function, x), x))
 

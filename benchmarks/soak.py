@@ -18,9 +18,9 @@ from .resources import resident_mb
 
 
 def growth_mb(work: Callable[[int], object], warm: int, count: int, policy: str) -> float:
-    tfbridge.enable(policy=policy)
+    tfbridge.enable(policy=policy, remember=False)
     for number in range(warm):
-        work(number)
+        tfbridge.warm_up(work, number) if number < 20 else work(number)
     before = resident_mb()
     for number in range(count):
         work(number)

@@ -1,46 +1,36 @@
-"""The first call, and peak memory. Each figure needs a process of its own."""
+"""What the bridge's work on a model costs, and how many calls repay it. Each model needs a process of its own."""
 
-import resource
+import math
+import statistics
 import time
+import timeit
 
 import tensorflow as tf
 
 import tfbridge
 
-from . import training
 from .models import WORKLOADS
 
+HEADER = ["Model", "Work, s", "Of that, compiling", "Saved in each call, ms", "Calls that repay it"]
 
-def measure(name: str, bridged: bool) -> dict[str, float]:
+
+def measure(name: str) -> list[object]:
+    """By a stopwatch: the work is what `warm_up` takes beyond a call, from loading the compiler to the race's end."""
     function, x = WORKLOADS[name].traced()
     tensor = tf.constant(x)
-    start = time.perf_counter()
-    if bridged:
-        tfbridge.enable()
-    function(tensor).numpy()
-    first = time.perf_counter() - start
-    tfbridge.warm_up(function, tensor)
-    settled = time.perf_counter() - start
-    for _ in range(10):
+
+    def call_seconds() -> float:
+        return statistics.median(timeit.repeat(lambda: function(tensor).numpy(), number=1, repeat=15))
+
+    tfbridge.enable(remember=False)
+    with tfbridge.untouched():
         function(tensor)
-    return {
-        "first_call_s": first,
-        "settled_s": settled,
-        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-    }
-
-
-def compile_ms(name: str, cache_dir: str) -> int:
-    function, x = WORKLOADS[name].traced()
-    tfbridge.enable(cache_dir=cache_dir, policy="always")
-    function(x)
-    return tfbridge.stats().compile_ms
-
-
-def first_epoch_seconds(name: str, bridged: bool) -> float:
-    if bridged:
-        tfbridge.enable()
-    epoch = training.WORKLOADS[name](False)
     start = time.perf_counter()
-    epoch()
-    return time.perf_counter() - start
+    tfbridge.warm_up(function, tensor)
+    work, gains = time.perf_counter() - start, []
+    for _ in range(5):
+        with tfbridge.untouched():
+            plain = call_seconds()
+        gains.append(plain - call_seconds())
+    gain = statistics.median(gains)
+    return [work, tfbridge.stats().compile_ms / 1e3, gain * 1e3, math.ceil(work / gain) if gain > 0 else "never"]

@@ -59,7 +59,9 @@ def summarize_functions(functions: Sequence[FunctionRecord], graphs: Sequence[Gr
 
 
 def in_plain_words(functions: Sequence[FunctionActivity]) -> str:
-    named = list({each.name: each for each in reversed(functions)}.values())[::-1]
+    # Many functions run once, such as those with which TensorFlow fills variables. The table has them.
+    notable = [each for each in functions if each.calls or each.reason != NOT_HOT] or functions
+    named = list({each.name: each for each in reversed(notable)}.values())[::-1]
     if not named:
         return ""
     parts = [f"{each.name} {each.outcome}" for each in named[:_NAMED]]
@@ -91,7 +93,8 @@ def _activity(traces: list[FunctionRecord], graphs: dict[int, GraphRecord]) -> F
                 f", which saves {gain * 1e3:,.3g} ms a call and repays {cost:,.1f} s after {counted(repay, 'call')}"
             )
     elif reason == NOT_HOT:
-        outcome = f"was left alone, having run for only {seconds:,.3g} s in {counted(calls, 'call')} after its first"
+        how_little = f"for only {seconds:,.3g} s in {counted(calls, 'call')} after its first" if calls else "only once"
+        outcome = f"was left alone, having run {how_little}"
     elif main.path != UNTOUCHED and any(cluster.engine != "tensorflow" for cluster in clusters):
         outcome = "ran in the backend, but its whole call has not been timed"
     elif not main.race_seconds and {reason, *(each.reason for each in clusters)} & set(UNDECIDED):

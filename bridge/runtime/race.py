@@ -13,8 +13,9 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 8
 _MARGIN = 1.02  # TensorFlow wins a tie, which is not worth the others' memory and risk.
 _CLEAR_LEAD = 1.2  # With this lead, the fewest rounds decide.
 _LONG_ROUND = 1.0  # Seconds. Calls this long vary little, so one round decides, or two without a clear lead.
-_COSTLY_ROUND, _WIDE_LEAD = 0.05, 1.6  # One round of this many seconds decides if it shows this lead.
-_ROUT = 10  # With this lead for TensorFlow, even a costly round on cold caches decides.
+_WIDE_LEAD = 1.6  # With this lead over TensorFlow, fewer rounds do where they are costly:
+_COSTLY_ROUND, _VERY_COSTLY_ROUND = 0.03, 0.2  # two of this many seconds, or one of that many.
+_ROUT = 10  # With this lead for TensorFlow, even a very costly round on cold caches decides.
 _ROUND_OVERHEAD = 5e-4  # Seconds: entering Python, and comparing results.
 
 _REMATCH_SHARE = 0.005  # Later races take at most this share of the time,
@@ -84,7 +85,10 @@ class Race:
 
 def _rounds_needed(best: int, lead: float, cost: float) -> int:
     if cost > _COSTLY_ROUND and _WIDE_LEAD < lead < math.inf:
-        return 0 if best == TENSORFLOW and lead > _ROUT else 1
+        if best != TENSORFLOW:
+            return 1 if cost > _VERY_COSTLY_ROUND else 2
+        if lead > _ROUT and cost > _VERY_COSTLY_ROUND:
+            return 0
     if cost > _LONG_ROUND:
         return 1 if lead > _CLEAR_LEAD else 2
     return _FEWEST_ROUNDS if lead > _CLEAR_LEAD else _MOST_ROUNDS

@@ -29,7 +29,7 @@ class Chooser:
         self._lock = threads.Lock()
         self._rematch_at = math.inf  # In calls.
         self._unusual_calls, self._quiet_until = 0, 0.0
-        self._usual_seconds = self._share_saved = 0.0  # Of a bridged call: its time, and what it saves over that.
+        self._untouched_seconds = self._share_saved = 0.0  # The latter as a multiple of a bridged call's time.
         self._awaits_repayment = False
         self._shapes: list[Any] | None = None  # Of the calls that the current round counts.
 
@@ -40,8 +40,10 @@ class Chooser:
         record.seconds += seconds
         if record.eager_seconds is not None:
             saved = record.eager_seconds - record.guard_seconds - seconds
-        else:  # A longer call may have waited for something, so it is taken to save no more than a usual one.
-            saved = skipped_seconds + bridged * min(seconds, self._usual_seconds) * self._share_saved
+        elif bridged:  # A shorter call than the race's saves in proportion. A longer one may have waited for something.
+            saved = skipped_seconds + min(seconds * self._share_saved, max(self._untouched_seconds - seconds, 0.0))
+        else:
+            saved = skipped_seconds
         record.saved += saved
         ledger.credit(saved)
         if self._awaits_repayment and record.saved > record.cost:
@@ -114,7 +116,7 @@ class Chooser:
         paths, record, race = self._paths, self._record, self.race
         bridged, untouched = race.seconds[BRIDGED], race.seconds[TENSORFLOW]
         self.turns, self.bridged = None, winner == BRIDGED
-        self._usual_seconds, self._share_saved = bridged, untouched / bridged - 1
+        self._untouched_seconds, self._share_saved = untouched, untouched / bridged - 1
         record.race_seconds, record.path = (bridged, untouched), paths.name if self.bridged else UNTOUCHED
         self._awaits_repayment = self.bridged
         if is_new:

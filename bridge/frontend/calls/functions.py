@@ -80,14 +80,20 @@ def traits_of(definition: Any) -> Traits:
 
 def name_of(definition: Any) -> str:
     """As its author would say it. Call this on the thread that calls the function."""
-    name = re.sub(r"^__inference_|^__(?=forward)|_\d+$", "", definition.signature.name)
-    name = re.sub(r"^signature_wrapper.*", "a SavedModel's signature", name)
+    name = _plain(definition.signature.name)
+    if name == "restored_function_body" or name.startswith("signature_wrapper"):  # Each only calls what was saved.
+        saved = next((_plain(each) for node in definition.node_def for each in _callees(node)), name)
+        name = saved if name == "restored_function_body" else f"the signature of {saved}"
     frame: FrameType | None = sys._getframe()
     while frame and _KERAS_STEPS.match(name):
         if "keras" in frame.f_globals.get("__name__", ""):
             name = _KERAS_METHODS.get(frame.f_code.co_name, name)
         frame = frame.f_back
     return name
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"^__inference_|^__(?=forward)|_\d+$", "", name)
 
 
 def _has_kernel_state(node: Any) -> bool:
