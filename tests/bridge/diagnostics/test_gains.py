@@ -37,7 +37,9 @@ def test_the_claim_is_what_the_calls_saved_and_a_stall_adds_nothing(stopwatch):
         stopwatch["stall"] = 3.0
         f(x)
         (found,) = tfbridge.report().functions
-        assert found.seconds_saved + found.cost_seconds == pytest.approx(201 * PLAIN + 3 - stopwatch["total"], abs=PLAIN)
+        assert found.seconds_saved + found.cost_seconds == pytest.approx(
+            201 * PLAIN + 3 - stopwatch["total"], abs=PLAIN
+        )
         assert found.cost_seconds >= race and found.speedup == pytest.approx(PLAIN / BRIDGED)
         assert found.calls_to_repay == pytest.approx(found.cost_seconds / (PLAIN - BRIDGED), abs=1)
         assert "ran 2.5× faster, which saves 6 ms a call and repays" in found.outcome
