@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import accumulate
+from typing import cast
 
 from .. import tuning
 from ..basics.dtypes import FLOAT32
@@ -223,7 +224,7 @@ def is_narrow(x: Value, y: Value) -> bool:
     (rows, columns), (tallest, widest) = y.shape[-2:], tuning.NARROW_PRODUCT_BYTES
     if not made_by(x, "Transpose") or attribute(x, "perm")[-2:] != [x.rank - 1, x.rank - 2]:
         return False
-    b: Builder = y.b
+    b = cast(Builder, y.b)
     if y.dtype != FLOAT32 or b.target.instructions == "portable" or hint(x.size) <= tuning.LARGEST_TRANSPOSE:
         return False
     if not isinstance(rows, int) or not isinstance(columns, int) or rows % 4 or columns % 16:
