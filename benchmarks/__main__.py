@@ -19,10 +19,10 @@ from .contestants import BRIDGED, PLAIN
 
 #: Each part that is timed in turns: the module that has its workloads, and its contestants.
 TIMED = {
-    "speed": ("models", [*PLAIN, *BRIDGED]),
+    "speed": ("models", ["xla", "tf2onnx", "openvino", "litert", *BRIDGED]),
     "relatives": ("models", ["tfbridge"]),
     "calls": ("calls", ["tfbridge"]),
-    "training": ("training", ["xla", "tfbridge"]),
+    "training": ("training", ["xla", "jax", "tfbridge"]),
     "loops": ("loops", ["xla", "tfbridge"]),
     "never-slower": ("never_slower", ["tfbridge"]),
     "pretrained": ("pretrained", ["tfbridge", "int8"]),

@@ -1,6 +1,6 @@
-"""How near the fused op comes to the speed of memory. Run `python -m benchmarks.bandwidth`.
+"""How near generated kernels come to the speed of memory. Run `python -m benchmarks.bandwidth`.
 
-Each chain is timed in turns with a plain copy of as many bytes, and with the same graph as separate ORT nodes. All run
+Each kernel is timed in turns with a plain copy of as many bytes, and with the same graph as separate ORT nodes. All run
 on one thread, whose processor time is taken.
 """
 
@@ -43,7 +43,7 @@ def logistic_loss(b: Builder, logits: Value, labels: Value) -> list[Value]:
 
 
 #: Each with the shapes of its inputs.
-CHAINS: dict[str, tuple[Body, list[tuple[int, ...]]]] = {
+KERNELS: dict[str, tuple[Body, list[tuple[int, ...]]]] = {
     "Adam": (adam, [LARGE] * 4),
     "Batch norm and ReLU": (batch_norm, [LARGE, SMALL, SMALL, SMALL]),
     "Batch norm's gradient sums": (batch_norm_sums, [LARGE, LARGE, SMALL]),
@@ -52,7 +52,7 @@ CHAINS: dict[str, tuple[Body, list[tuple[int, ...]]]] = {
 
 
 def compiled(body: Body, arrays: Sequence[np.ndarray], fused: bool) -> tuple[Callable[[], object], int]:
-    """A function that runs the chain, and the bytes of its inputs and outputs."""
+    """A function that runs the graph, and the bytes of its inputs and outputs."""
     cpu = backends.resolve("cpu")[0]
     b, feeds = Builder(cpu.target), {f"x{index}": x for index, x in enumerate(arrays)}
     inputs = {name: b.value(x.dtype, x.shape) for name, x in feeds.items()}
@@ -67,7 +67,7 @@ def compiled(body: Body, arrays: Sequence[np.ndarray], fused: bool) -> tuple[Cal
 
 
 def measure(name: str) -> dict[str, float]:
-    body, shapes = CHAINS[name]
+    body, shapes = KERNELS[name]
     arrays = [np.random.default_rng(seed).random(shape, np.float32) for seed, shape in enumerate(shapes)]
     (fused, moved), (separate, _) = (compiled(body, arrays, each) for each in (True, False))
     source, target = np.ones((2, moved // 2), np.uint8)
@@ -83,9 +83,9 @@ def measure(name: str) -> dict[str, float]:
 
 
 def main() -> None:
-    results = {name: measure(name) for name in CHAINS}
+    results = {name: measure(name) for name in KERNELS}
     print(f"{processor()}; instructions: {own_ops.use_instructions()}")
-    table(["Chain", *results["Adam"]], ([name, *each.values()] for name, each in results.items()))
+    table(["Kernel", *results["Adam"]], ([name, *each.values()] for name, each in results.items()))
 
 
 if __name__ == "__main__":

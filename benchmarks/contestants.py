@@ -4,6 +4,7 @@ A workload takes whether to use XLA, and returns a call that gives a NumPy resul
 is a `Function` of a model.
 """
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -76,6 +77,31 @@ def openvino(workload: Function) -> Prepared:
     return _warm(lambda: request.infer([x], share_inputs=True)[0])
 
 
+def litert(workload: Function) -> Prepared:
+    """Its default delegate is XNNPACK."""
+    import tensorflow as tf
+    from ai_edge_litert.interpreter import Interpreter
+
+    function, x = workload.traced()
+    traced = function.get_concrete_function(tf.TensorSpec(x.shape))
+    content = tf.lite.TFLiteConverter.from_concrete_functions([traced]).convert()
+    interpreter = Interpreter(model_content=content, num_threads=len(os.sched_getaffinity(0)))
+    interpreter.allocate_tensors()
+    (given,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+
+    def call() -> np.ndarray:
+        interpreter.set_tensor(given["index"], x)
+        interpreter.invoke()
+        return interpreter.get_tensor(result["index"])
+
+    return _warm(call)
+
+
+def use_jax() -> None:
+    """For a process that has not imported Keras yet. Only `fit` runs there, since the other workloads use a tape."""
+    os.environ["KERAS_BACKEND"] = "jax"
+
+
 def bridge(workload: Callable[[bool], Call], **settings: Any) -> Prepared:
     import tfbridge
 
@@ -99,6 +125,8 @@ PLAIN: dict[str, Callable[..., Prepared]] = {
     "xla": lambda workload: _warm(workload(True)),
     "tf2onnx": converted,
     "openvino": openvino,
+    "litert": litert,
+    "jax": lambda workload: _warm(workload(True)),
 }
 BRIDGED: dict[str, Callable[..., Prepared]] = {"tfbridge": bridge, "fastest": bridge, "freeze": frozen, "int8": bridge}
 #: Any other contestant is the name of a backend.

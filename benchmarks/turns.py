@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .contestants import BRIDGED, BRIDGED_SETTINGS, PLAIN, Call
+from .contestants import BRIDGED, BRIDGED_SETTINGS, PLAIN, Call, use_jax
 
 BASELINE = "tensorflow"
 
@@ -32,8 +32,13 @@ class Result:
 def compare(part: str, names: Sequence[str], contestants: Sequence[str], rounds: int) -> Iterator[tuple[str, Result]]:
     """`part` is a module of this package, whose `WORKLOADS` has the `names`."""
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn) as plain, ProcessPoolExecutor(1, spawn) as bridged:
+    with (
+        ProcessPoolExecutor(1, spawn) as plain,
+        ProcessPoolExecutor(1, spawn) as bridged,
+        ProcessPoolExecutor(1, spawn, use_jax) as on_jax,
+    ):
         homes = {each: plain if each in PLAIN else bridged for each in dict.fromkeys([BASELINE, *contestants])}
+        homes |= {"jax": on_jax} if "jax" in homes else {}
         for name in names:
             for started in [home.submit(_load, part, name) for home in (plain, bridged)]:
                 started.result()
