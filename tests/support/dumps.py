@@ -35,15 +35,15 @@ def page_data(folder, part="data"):
 
 
 def split_model():
-    """A function that a determinant cuts in two, and its argument."""
+    """A function that a singular value cuts in two, and its argument."""
     generator = np.random.default_rng(0)
-    shapes = [(64, 128), (128,), (128, 256), (1, 10), (8, 10)]
+    shapes = [(64, 128), (128,), (128, 16), (1, 10), (8, 10)]
     w1, b1, w2, w3, total = (tf.Variable(generator.normal(0, 0.1, shape).astype(np.float32)) for shape in shapes)
 
     def model(x):
         hidden = tf.nn.relu(tf.nn.bias_add(tf.matmul(x, w1), b1), name="encoder/hidden")
-        matrices = tf.reshape(tf.matmul(hidden, w2, name="encoder/project"), [8, 1, 16, 16], name="encoder/matrices")
-        logits = tf.matmul(tf.linalg.det(matrices, name="volume"), w3, name="head/logits")
+        matrices = tf.reshape(tf.matmul(hidden, w2, name="encoder/project"), [8, 1, 16], name="encoder/matrices")
+        logits = tf.matmul(tf.linalg.svd(matrices, compute_uv=False, name="volume"), w3, name="head/logits")
         scores = tf.nn.softmax(logits, name="head/scores")
         total.assign_add(scores, name="head/total", read_value=False)
         return tf.argmax(scores, axis=1, name="head/label")

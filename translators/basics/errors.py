@@ -13,3 +13,7 @@ def require(condition: object, reason: str) -> None:
     """Raise `Invalid` unless TensorFlow's own precondition holds."""
     if not condition:
         raise Invalid(reason)
+
+
+class NeedsKernel(Unsupported):
+    """The node should stay in its cluster and run with TensorFlow's own kernel, where that can be borrowed."""

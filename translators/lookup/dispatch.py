@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..basics.dtypes import BFLOAT16, FLOAT16, FLOAT32, HALVES, from_tensorflow
-from ..basics.errors import Unsupported, require
+from ..basics.errors import NeedsKernel, Unsupported, require
 from ..basics.registry import TRANSLATORS, Translator
 from ..graphdef import nodes
 from ..graphdef.nodes import NodeDef
@@ -48,7 +48,12 @@ def translate_node(b: Builder, node: NodeDef, inputs: Sequence[Value]) -> list[V
     ]
     args, attrs = _arguments(node, translator, inputs), _attributes(node, translator)
     guards = len(b.guards)
-    result = translator.function(b, *args, **attrs)
+    try:
+        result = translator.function(b, *args, **attrs)
+    except NeedsKernel:
+        if b.folding or not may_borrow(b, node):
+            raise
+        return borrow(b, node, inputs)
     results = list(result) if isinstance(result, Iterable) else [result]
     if not all(isinstance(value, Value) for value in results):
         raise TypeError(f"the translator of {node.op} returned {result!r}, not values made by the builder")

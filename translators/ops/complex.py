@@ -86,7 +86,7 @@ def divide(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _finite(b: Builder, real: Value, imaginary: Value) -> Value:
-    b.guard(b.Abs(real + imaginary) < math.inf)  # C recovers infinities where the textbook formulas give NaN.
+    b.guard(b.Abs(real + imaginary) < math.inf, "finite values")  # C recovers infinities where these formulas give NaN.
     return join(b, real, imaginary)
 
 

@@ -44,7 +44,7 @@ def log(b: Builder, x: Value) -> Value:
         return b.Log(x)
     size = complex_abs(b, x)
     limit = float(np.finfo(size.dtype).max) ** 0.45
-    b.guard((size > 1 / limit) & (size < limit))  # Beyond that, the squares in TensorFlow's kernel may make a NaN.
+    b.guard((size > 1 / limit) & (size < limit), "numbers of moderate size")  # Or TensorFlow's squares make a NaN.
     return join(b, b.Log(size), angle(b, x))
 
 
@@ -80,7 +80,7 @@ def cos(b: Builder, x: Value) -> Value:
 def _complex_wave(b: Builder, z: Value, wave: _Function, slope: _Function) -> Value:
     real, imaginary = parts(b, z)
     growth = cosh(b, imaginary)
-    b.guard(growth + b.Abs(real) < math.inf)
+    b.guard(growth + b.Abs(real) < math.inf, "finite values")
     return join(b, wave(b, real) * growth, slope(b, real) * sinh(b, imaginary))
 
 

@@ -1,7 +1,8 @@
 """Cholesky factors, solves, inverses and determinants, as an elimination that is written out step by step.
 
 Each step takes one row and column off every matrix of the batch, with a few elementwise ops that can be fused. Whether
-a matrix is singular can hang on rounding, so TensorFlow answers each call that comes close to that.
+a matrix is singular can hang on rounding, so TensorFlow answers each call that comes close to that. Larger
+matrices and complex ones get TensorFlow's own kernel.
 """
 
 import math
@@ -10,7 +11,7 @@ from functools import reduce
 import numpy as np
 
 from .. import tuning
-from ..basics.errors import Unsupported, require
+from ..basics.errors import NeedsKernel, require
 from ..basics.registry import Declared, translates
 from ..ir.builder import Builder
 from ..ir.elementwise import broadcast
@@ -38,7 +39,7 @@ def cholesky(b: Builder, x: Value, *, T: Declared) -> Value:
         rest = _remainder(b, rest) - below * matrices(b, below, adjoint=True)
     factor = b.concat(columns, x.rank - 1)
     roots = matrix_diag_part(b, factor)  # A NaN or an infinity anywhere makes a NaN of one of them.
-    b.guard(roots * roots > matrix_diag_part(b, x) * _doubt(b, x))
+    b.guard(roots * roots > matrix_diag_part(b, x) * _doubt(b, x), "clearly positive definite matrices")
     return factor
 
 
@@ -97,7 +98,7 @@ def _signed_logarithm(b: Builder, x: Value, dtype: np.dtype) -> tuple[Value, Val
     pivots = [_part(b, row, columns=(0, 1)) for row in rows]
     sign = reduce(b.Mul, [*map(b.Sign, pivots), *(b.Where(swap, b.const(-1, x.dtype), 1) for swap in swaps)])
     logarithm = reduce(b.Add, [b.Log(b.Abs(pivot)) for pivot in pivots])
-    b.guard(logarithm < math.inf)
+    b.guard(logarithm < math.inf, "finite values")
     return b.reshape(sign + 0, batch), b.reshape(logarithm, batch), rows
 
 
@@ -132,7 +133,8 @@ def _substituted(b: Builder, x: Value, y: Value, downwards: bool) -> Value:
 
 def _guard_pivots(b: Builder, x: Value, rows: list[Value]) -> None:
     pivots = b.concat([_part(b, row, columns=(0, 1)) for row in rows], x.rank - 1)
-    b.guard(b.Abs(pivots) > b.reduce("Max", b.Abs(x), [x.rank - 2], keepdims=True) * _doubt(b, x))
+    largest = b.reduce("Max", b.Abs(x), [x.rank - 2], keepdims=True)
+    b.guard(b.Abs(pivots) > largest * _doubt(b, x), "clearly invertible matrices")
 
 
 def _doubt(b: Builder, x: Value) -> float:
@@ -142,11 +144,11 @@ def _doubt(b: Builder, x: Value) -> float:
 
 def _size(b: Builder, x: Value, dtype: np.dtype) -> int:
     if dtype != x.dtype or dtype.kind != "f":
-        raise Unsupported(f"is not written out for {dtype} matrices")
+        raise NeedsKernel(f"is not written out for {dtype} matrices")
     require(x.rank >= 2 and x.shape[-1] == x.shape[-2], f"needs square matrices, got shape {list(x.shape)}")
     most = tuning.MOST_ELIMINATED_ROWS_ON_CPU if b.target.is_cpu else tuning.MOST_ELIMINATED_ROWS
     if x.shape[-1] > most:
-        raise Unsupported(f"is written out for at most {most} rows, got {x.shape[-1]}")
+        raise NeedsKernel(f"is written out for at most {most} rows, got {x.shape[-1]}")
     return int(x.shape[-1])
 
 

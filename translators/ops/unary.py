@@ -34,7 +34,7 @@ def sign(b: Builder, x: Value) -> Value:
     if x.dtype not in PARTS:
         return b.Sign(x)
     size = complex_abs(b, x)
-    b.guard(size < math.inf)
+    b.guard(size < math.inf, "finite values")
     return join(b, *(unless_zero(b, size, part / size) for part in parts(b, x)))
 
 

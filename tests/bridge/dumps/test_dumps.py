@@ -52,7 +52,7 @@ def unwarned(monkeypatch):
 def test_each_pass_leaves_a_graph_that_parses(folder):
     names = ["input", *(each.__name__ for each in PASSES)]
     graphs = [parsed((folder / f"{at}_{name}.pbtxt").read_text()) for at, name in enumerate(names)]
-    assert "MatrixDeterminant" in {node.op for node in graphs[0].node}
+    assert "Svd" in {node.op for node in graphs[0].node}
     kernels = [node for node in graphs[-1].node if node.op == "TfbridgeCluster"]
     assert [node.attr["subgraph"].s for node in kernels] == [b"", b""]
     for kernel in kernels:
@@ -62,12 +62,12 @@ def test_each_pass_leaves_a_graph_that_parses(folder):
 
 def test_placement_and_dot_tell_what_stayed_and_why(folder):
     placement = (folder / "placement.txt").read_text()
-    assert "MatrixDeterminant" in placement and "2 clusters" in placement
+    assert "Svd" in placement and "2 clusters" in placement
     graph = pygraphviz.AGraph(str(folder / "graph.dot"))
     labels = [[node.attr["label"] for node in cluster.nodes()] for cluster in graph.subgraphs()]
     assert sorted(sum(label.startswith("AssignAddVariableOp") for label in each) for each in labels) == [0, 1]
     assert any("shared, no copy" in edge.attr["label"] for edge in graph.edges())
-    assert b"MatrixDeterminant" in graph.draw(format="svg", prog="dot")
+    assert b"Svd" in graph.draw(format="svg", prog="dot")
 
 
 @pytest.mark.parametrize("one_file_bytes", [models.ONE_FILE_BYTES, 0], ids=["one file", "weights beside"])

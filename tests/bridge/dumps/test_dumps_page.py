@@ -80,7 +80,7 @@ def test_it_shows_clusters_reasons_and_crossings(show, split):
     assert "float32[8,64] · 2,048 Bshared, no copy" in page.locator(".label.shared").all_text_contents()
     assert page.locator(".label.once").count() == 2 and page.locator(".label.copied").count() == 0
     page.click(".box.declined")
-    assert "MatrixDeterminant" in page.inner_text("#reasons") and "stays in TensorFlow" in page.inner_text("#details")
+    assert "Svd" in page.inner_text("#reasons") and "stays in TensorFlow" in page.inner_text("#details")
     for width in (1280, 800):
         page.set_viewport_size({"width": width, "height": 600})
         assert in_sight(page, "#details", "body") and in_sight(page, "#details dd", "#details")

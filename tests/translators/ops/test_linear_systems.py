@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import tfbridge
-from support.bridge import assert_close, bridged, compare, function
+from support.bridge import assert_close, assert_offloaded, bridged, compare, function
 from support.cases import Case, checking, complexes, floats
 
 R = tf.raw_ops
@@ -38,8 +38,8 @@ CASES = [
     Case(R.Cholesky, input=spoiled(positive(3), 0, 2, np.nan), sums=1),
     Case(R.Cholesky, input=spoiled(positive(2), 1, 1, np.inf), guarded=True),
     Case(R.Cholesky, input=floats(2, 3)),
-    Case(R.Cholesky, input=positive(40), declined="at most"),
-    Case(R.MatrixInverse, input=complexes(2, 2), declined="complex64"),
+    Case(R.Cholesky, input=positive(2, 40), sums=1),
+    Case(R.MatrixInverse, input=complexes(2, 2), sums=1),
     *(
         Case(R.MatrixTriangularSolve, matrix=positive(2, 1, 4), rhs=floats(3, 4, 2), lower=lower, adjoint=adj, sums=1)
         for lower in (False, True)
@@ -85,6 +85,17 @@ def test_a_factor_that_does_not_exist_is_left_to_tensorflow(x):
     with bridged():
         np.testing.assert_array_equal(function(factor)(x), expected)
         assert np.isnan(expected).any() and tfbridge.stats().tensorflow_runs == 1
+
+
+def test_a_matrix_that_turns_out_large_keeps_its_cluster():
+    def fn(x):
+        return tf.linalg.inv(x * 2 + 1) - 1
+
+    with bridged():
+        f = function(fn, tf.TensorSpec([None, None]))
+        for size in (3, 30, 50, 2):
+            assert_close(f(general(size)), np.float32(np.linalg.inv(general(size) * 2 + 1) - 1))
+        assert_offloaded()
 
 
 def with_gradient(*ops):
