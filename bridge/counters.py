@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from . import forks
+from . import forks, logs
 from .native.core import library
 from .native.core.layouts import COUNTERS
 
@@ -24,6 +24,9 @@ class Stats:
     assignments: int = 0
     backend_runs: int = 0
     tensorflow_runs: int = 0
+    guard_fallbacks: int = 0
+    differences: int = 0
+    faults: int = 0
     compilations: int = 0
     rewrite_ms: int = 0
     compile_ms: int = 0
@@ -59,10 +62,14 @@ def native(cluster: int = 0) -> dict[str, int] | None:
     return dict(zip(COUNTERS, values)) if alive or not cluster else None
 
 
+def _kept_elsewhere() -> dict[str, int]:
+    return {**(native() or {}), "faults": logs.fault_count}
+
+
 def stats() -> Stats:
     """The counters since the last `reset_stats()`."""
     with _lock:
-        totals = native() or {}
+        totals = _kept_elsewhere()
         return Stats(**{f.name: round(_counts[f.name] + totals.get(f.name, 0)) for f in dataclasses.fields(Stats)})
 
 
@@ -70,4 +77,4 @@ def reset_stats() -> None:
     """Set every counter to 0."""
     with _lock:
         _counts.clear()
-        add(**{name: -value for name, value in (native() or {}).items()})
+        add(**{name: -value for name, value in _kept_elsewhere().items()})

@@ -28,6 +28,8 @@ model_compiled = Event()
 session_opened = Event()
 #: The `ClusterRecord`, the `Backend`, the name of a stage of the pipeline, and the `Graph` that it left.
 stage_finished = Event()
+#: The `ClusterRecord`, and how its answer differs from TensorFlow's.
+difference_found = Event()
 #: A race has been decided: a `ClusterRecord`, for each cluster that it concerns.
 settled = Event()
 #: A `GraphRecord` has a new `profile`.

@@ -7,15 +7,16 @@ from contextlib import contextmanager
 
 from . import forks
 
-TOPICS = ("placement", "copies", "debug")
+TOPICS = ("engines", "placement", "copies", "debug")
 
 _root = logging.getLogger("tfbridge")
-placement, copies, debug = (_root.getChild(topic) for topic in TOPICS)
+engines, placement, copies, debug = (_root.getChild(topic) for topic in TOPICS)
 
 _handler = logging.StreamHandler()
 _handler.setFormatter(logging.Formatter("%(name)s: %(message)s"))
 _warned: set[str] = set()
 _lock = forks.lock()
+fault_count = 0
 
 
 class BridgeWarning(RuntimeWarning):
@@ -25,7 +26,8 @@ class BridgeWarning(RuntimeWarning):
 def configure(topics: frozenset[str]) -> None:
     """Turn on the given topics, and print them unless the program has set up logging itself."""
     for topic in TOPICS:
-        _root.getChild(topic).setLevel(logging.DEBUG if topic in topics else logging.WARNING)
+        otherwise = logging.NOTSET if topic == "engines" else logging.WARNING  # That one follows the program's level.
+        _root.getChild(topic).setLevel(logging.DEBUG if topic in topics else otherwise)
     _root.removeHandler(_handler)
     if topics and not _root.hasHandlers():
         _root.addHandler(_handler)
@@ -43,6 +45,14 @@ def warn_once(message: str, key: str | None = None) -> None:
         _root.warning(message)
 
 
+def fault(message: str, key: str | None = None) -> None:
+    """Count a failure of the bridge itself, and warn once."""
+    global fault_count
+    with _lock:
+        fault_count += 1
+    warn_once(message, key)
+
+
 @contextmanager
 def faults_as_warnings() -> Iterator[None]:
     """For the bridge's own work, whose failure must not reach the program."""
@@ -50,4 +60,4 @@ def faults_as_warnings() -> Iterator[None]:
         yield
     except Exception as error:
         debug.debug("unexpected failure", exc_info=True)
-        warn_once(f"{error!r}; TensorFlow runs that part instead", key=type(error).__name__)
+        fault(f"{error!r}; TensorFlow runs that part instead", key=type(error).__name__)

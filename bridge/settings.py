@@ -115,10 +115,11 @@ class Settings:
     backend: str = _setting("cpu", _word, "Where clusters run: a name from `list_backends()`.")
     policy: str = _setting(
         "auto",
-        _choice("auto", "always", "strict"),
+        _choice("checked", "auto", "always", "strict"),
         "`auto` compiles what is hot in the background, checks and times both engines, and keeps the better. "
-        "`always` uses the backend unless it fails. `strict` is `always`, but "
-        "a failure of the bridge itself raises.",
+        "`always` uses the backend unless it fails. `checked` is `always`, but the first 100 calls of each "
+        "compilation also run in TensorFlow, and are compared. `strict` is `always`, but a failure of the bridge "
+        "itself raises.",
     )
     precision: str = _setting(
         EXACT, _precision, "`exact`, or `int8`, `int4`, `bfloat16` or `float16`, which trade accuracy for speed."

@@ -94,6 +94,8 @@ class ClusterController:
         self._referee.judge(route, call)
         route.publish()
         self.record.bytes_held = sum(each.bytes_held for each in self.routes.values())
+        if self.settings.policy == "checked":
+            return False
         if warm_up := self._warm_up(call):  # A rehearsal shares the cores with the program, so its times say little.
             return route.on_trial and not warm_ups.is_rehearsal(warm_up)
         return route.on_trial and (self._state.standalone or ledger.is_seeded())

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import events, ledger, logs, private, verdicts
+from .. import counters, events, ledger, logs, private, verdicts
 from ..native.core.layouts import TENSORFLOW, Outcome
 from ..native.host.tensors import HeldTensor, inputs_of
 from ..records import GUARDED, ON_TRIAL, ClusterRecord
@@ -17,6 +17,8 @@ from .precision import PrecisionPolicy
 from .routes import Route
 
 _CHECKS = 2  # Trials of each race whose results are compared.
+_CHECKED_CALLS = 100  # Of each route, under policy `checked`.
+_FAILED = "failed to run"
 _HOPELESS = 1.5  # A backend this much slower than another is dropped, to free its weights.
 
 
@@ -35,6 +37,7 @@ class Referee:
         self._settings, self._precision, self._record = settings, precision, record
         self._state = cluster_states.of(record)
         self._won_clearly = False  # In the latest race of any of its routes.
+        self._logged = "tensorflow"
 
     def start(self, route: Route, predecessor: Route | None) -> None:
         """Decide what answers a new route's first calls. It differs from a `predecessor` in int8 ranges alone."""
@@ -47,6 +50,8 @@ class Referee:
             route.on_trial, self._record.reason = True, ON_TRIAL
         else:
             self._choose(route, min(route.engines, default=TENSORFLOW))
+            self._log_change()
+            route.on_trial = self._settings.policy == "checked" and bool(route.engines)
 
     def judge(self, route: Route, call: Any) -> None:
         """Every engine, and TensorFlow, has run the call."""
@@ -64,7 +69,10 @@ class Referee:
             for engine in (*route.engines, TENSORFLOW)
         }
         route.checks += any(seconds[engine] < math.inf for engine in route.engines)
-        if not route.engines or private.determinism_enabled():
+        if self._settings.policy == "checked":
+            self._choose(route, min(route.engines, default=TENSORFLOW))
+            route.on_trial = bool(route.engines) and route.checks < _CHECKED_CALLS
+        elif not route.engines or private.determinism_enabled():
             self._choose(route, min(route.engines, default=TENSORFLOW))
         elif (winner := self._known_winner(route, seconds)) is not None:
             self._finish(route, winner)
@@ -74,6 +82,7 @@ class Referee:
                 verdicts.remember(self._settings, route.verdict_key, Verdict.of(winner, route.race.seconds))
             self._finish(route, winner)
         if not route.on_trial:
+            self._log_change()
             events.settled.announce(self._record)
 
     def drop(self, route: Route, engine: int, problem: str) -> None:
@@ -84,11 +93,12 @@ class Referee:
             logs.warn_once(f"{self._record.name} {route.note}", key=problem[:15])
         else:
             self._record.reason, exact = f"backend {name} {problem}", []
-            warn(self._record, self._record.reason)
+            warn(self._record, self._record.reason, is_fault=problem.startswith(_FAILED))
         if route.chosen == engine:
             on_trial = route.on_trial
             self._choose(route, min(exact if on_trial else route.engines, default=TENSORFLOW))
             route.on_trial = on_trial
+            self._log_change()
 
     def _known_winner(self, route: Route, seconds: dict[int, float]) -> int | None:
         """Once the results have been checked, an earlier race may stand for this one.
@@ -114,11 +124,16 @@ class Referee:
             return None
         if not route.is_exact(engine):
             return self._precision.problem(route, _outputs(call, attempt), _outputs(call, tensorflow))
-        if route.checks >= _CHECKS:
+        if route.checks >= _CHECKS and self._settings.policy != "checked":
             return None
         inputs = [held.numpy() for held in inputs_of(call)]
         wrong = agreement.disagreement(self._subgraph, inputs, _outputs(call, attempt), _outputs(call, tensorflow))
-        return wrong and f"differs from TensorFlow in {self._output_names[wrong[0]]} (relative error {wrong[1]:.2g})"
+        if not wrong:
+            return None
+        problem = f"differs from TensorFlow in {self._output_names[wrong[0]]} (relative error {wrong[1]:.2g})"
+        counters.add(differences=1)
+        events.difference_found.announce(self._record, problem)
+        return problem
 
     def _finish(self, route: Route, winner: int) -> None:
         seconds, record = route.race.seconds, self._record
@@ -142,6 +157,13 @@ class Referee:
             record.reason = GUARDED if seconds[best] == math.inf else slower
         logs.debug.debug("%s: runs in %s; seconds a call: %s", record.name, record.engine, seconds)
 
+    def _log_change(self) -> None:
+        record = self._record
+        engine = record.engine if record.precision == EXACT else f"{record.engine}, {record.precision}"
+        if engine != self._logged and not self._state.standalone:
+            logs.engines.info("%s now runs in %s%s", record.name, engine, f": {record.reason}" if record.reason else "")
+        self._logged = engine
+
     def _choose(self, route: Route, engine: int) -> None:
         route.chosen, route.on_trial = engine, False
         self._record.engine = route.engines.get(engine, "tensorflow")
@@ -156,11 +178,11 @@ def _schedule_rematch(route: Route) -> None:
 
 
 def failure(attempt: Any) -> str:
-    return f"failed to run: {attempt.error.decode(errors='replace')}"
+    return f"{_FAILED}: {attempt.error.decode(errors='replace')}"
 
 
-def warn(record: ClusterRecord, problem: str) -> None:
-    logs.warn_once(f"{record.name} runs in TensorFlow: {problem}", key=problem[:40])
+def warn(record: ClusterRecord, problem: str, is_fault: bool = True) -> None:
+    (logs.fault if is_fault else logs.warn_once)(f"{record.name} runs in TensorFlow: {problem}", key=problem[:40])
 
 
 def _against(seconds: dict[int, float], one: int, other: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import events, ledger, threads
+from ... import events, ledger, logs, threads
 from ...native.core.layouts import TENSORFLOW
 from ...records import UNTOUCHED, FunctionRecord
 from ...runtime import background, warm_ups
@@ -60,7 +60,8 @@ class Chooser:
         ledger.charge(seconds)
 
     def go_without_race(self) -> None:
-        self.turns, self.bridged, self._record.path = None, True, self._paths.name
+        self.turns, self.bridged = None, True
+        self._note_path()
 
     def start_race(self) -> None:
         self.turns, self._shapes = Turns(self._paths.untouched_is_cold), None
@@ -112,12 +113,19 @@ class Chooser:
             self._finish(winner if self._paths.uses_backend else TENSORFLOW, is_new=True)
         return seconds is not None
 
+    def _note_path(self, why: str = "") -> None:
+        record, path = self._record, self._paths.name if self.bridged else UNTOUCHED
+        if path != record.path:
+            logs.engines.info("%s now takes the %s path%s", record.name, path, why)
+        record.path = path
+
     def _finish(self, winner: int, is_new: bool) -> None:
         paths, record, race = self._paths, self._record, self.race
         bridged, untouched = race.seconds[BRIDGED], race.seconds[TENSORFLOW]
         self.turns, self.bridged = None, winner == BRIDGED
         self._untouched_seconds, self._share_saved = untouched, untouched / bridged - 1
-        record.race_seconds, record.path = (bridged, untouched), paths.name if self.bridged else UNTOUCHED
+        record.race_seconds = bridged, untouched
+        self._note_path(f": {bridged * 1e3:.3g} ms a call with the bridge, and {untouched * 1e3:.3g} ms without")
         self._awaits_repayment = self.bridged
         if is_new:
             self._heat.remember(winner, race.seconds, repaid=False)

@@ -116,7 +116,7 @@ def _rewrite_anew(
     if context.faults and settings.strict:
         _make_fail(result, context, context.faults[0])
     elif context.faults:
-        logs.warn_once(f"{context.faults[0]}; TensorFlow runs that part instead", key=context.faults[0][:40])
+        logs.fault(f"{context.faults[0]}; TensorFlow runs that part instead", key=context.faults[0][:40])
     record = describe(graph, context, settings)
     if caller:
         record.function, record.variable_names = caller.name, caller.variable_names

@@ -183,7 +183,7 @@ def _optimize(request: Any) -> int:
 def _note_missed_graph() -> int:
     reason = "another thread held Python's GIL for too long while TensorFlow prepared it"
     records.remember(records.GraphRecord(declined=[("(a whole graph)", "", f"was never seen: {reason}")]))
-    logs.warn_once(f"a graph runs in TensorFlow, since {reason}")
+    logs.fault(f"a graph runs in TensorFlow, since {reason}")
     return 0
 
 

@@ -55,12 +55,14 @@ Tensors Cluster::RunRoute(Route* route, const Inputs& inputs, Mode mode, TF_Stat
     route->trying = false;
     return outputs;
   }
-  Result backend = RunBackend(route ? route->EngineAt(route->chosen).get() : nullptr, inputs);
+  const auto engine = route ? route->EngineAt(route->chosen) : nullptr;
+  Result backend = RunBackend(engine.get(), inputs);
   if (backend.outcome == Outcome::kAnswered) {
     route->NoteTime(backend.nanoseconds);
     return Count(std::move(backend), true);
   }
   if (mode == Mode::kBackendOnly && backend.outcome == Outcome::kDeclined) return {};
+  if (engine && backend.outcome == Outcome::kDeclined) counters.Add(kGuardFallbacks, 1);
   Result tensorflow = RunTensorFlow(inputs, status);
   if (route) route->NoteTime(backend.nanoseconds + tensorflow.nanoseconds);
   // A call that fails in both engines is the user's error, not ours.

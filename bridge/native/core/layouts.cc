@@ -19,6 +19,7 @@ std::string Describe() {
   E(Event, GraphMissed)
   E(Counter, BackendRuns) E(Counter, TensorFlowRuns) E(Counter, BackendNanoseconds) E(Counter, TensorFlowNanoseconds)
   E(Counter, CopiesToBackend) E(Counter, CopiesToTensorFlow) E(Counter, BytesToBackend) E(Counter, BytesToTensorFlow)
+  E(Counter, GuardFallbacks)
   E(Outcome, Answered) E(Outcome, Declined) E(Outcome, Failed)
   E(CopyReason, Input) E(CopyReason, Variable) E(CopyReason, Result) E(CopyReason, Guard) E(CopyReason, Alignment)
   E(InputKind, Tensor) E(InputKind, Constant) E(InputKind, Variable)

@@ -16,6 +16,7 @@ class Event(enum.IntEnum):
 class Counter(enum.IntEnum):
     BACKEND_RUNS, TENSORFLOW_RUNS, BACKEND_NANOSECONDS, TENSORFLOW_NANOSECONDS = range(4)
     COPIES_TO_BACKEND, COPIES_TO_TENSORFLOW, BYTES_TO_BACKEND, BYTES_TO_TENSORFLOW = range(4, 8)
+    GUARD_FALLBACKS = 8
 
 
 class Outcome(enum.IntEnum):

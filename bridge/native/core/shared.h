@@ -19,6 +19,7 @@ enum Counter {
   kCopiesToTensorFlow,
   kBytesToBackend,
   kBytesToTensorFlow,
+  kGuardFallbacks,
   kCounters
 };
 
