@@ -149,7 +149,7 @@ MOST_ELIMINATED_ROWS, MOST_ELIMINATED_ROWS_ON_CPU = 256, 12
 FEWEST_LAYER_CHANNELS = 8
 #: What each kind of work costs in ORT's kernels and in ours, in ORT's multiplications. The last five are for each
 #: element. "expanded" is the wide middle of a bottleneck, which ours keep in the cache.
-CONVOLUTION_COSTS = {
+CONVOLUTION_COSTS: dict[str, dict[str, tuple[float, float]]] = {
     # Fitted by least squares to the 70 networks of `python -m benchmarks.convolutions` and 7 of keras.applications, on
     # one thread of an AMD EPYC (family 25, model 1) with ORT 1.32. The expected gains are off by 0.06 (root mean
     # square), and the way that they favour takes 1.002 times the better time on average, and 1.07 at worst.

@@ -92,7 +92,9 @@ class Report(Printable):
         if not active:
             return f"{nodes} offloaded, in {where}."
         answered, calls = sum(each.backend_runs for each in active), sum(each.calls for each in active)
-        return f"{nodes} are in {where}, and the backend answered {answered} of their {counted(calls, 'call')}."
+        text = f"{nodes} are in {where}, and the backend answered {answered} of their {counted(calls, 'call')}"
+        given_back = answered and all(each.engine == "tensorflow" for each in active)
+        return f"{text} before TensorFlow took them back." if given_back else f"{text}."
 
     def tables(self) -> list[Table]:
         active = [each for each in self.clusters if isinstance(each, ClusterActivity)]

@@ -61,7 +61,7 @@ class Chooser:
 
     def go_without_race(self) -> None:
         self.turns, self.bridged = None, True
-        self._note_path()
+        self.note_path()
 
     def start_race(self) -> None:
         self.turns, self._shapes = Turns(self._paths.untouched_is_cold), None
@@ -113,7 +113,7 @@ class Chooser:
             self._finish(winner if self._paths.uses_backend else TENSORFLOW, is_new=True)
         return seconds is not None
 
-    def _note_path(self, why: str = "") -> None:
+    def note_path(self, why: str = "") -> None:
         record, path = self._record, self._paths.name if self.bridged else UNTOUCHED
         if path != record.path:
             logs.engines.info("%s now takes the %s path%s", record.name, path, why)
@@ -125,7 +125,7 @@ class Chooser:
         self.turns, self.bridged = None, winner == BRIDGED
         self._untouched_seconds, self._share_saved = untouched, untouched / bridged - 1
         record.race_seconds = bridged, untouched
-        self._note_path(f": {bridged * 1e3:.3g} ms a call with the bridge, and {untouched * 1e3:.3g} ms without")
+        self.note_path(f": {bridged * 1e3:.3g} ms a call with the bridge, and {untouched * 1e3:.3g} ms without")
         self._awaits_repayment = self.bridged
         if is_new:
             self._heat.remember(winner, race.seconds, repaid=False)

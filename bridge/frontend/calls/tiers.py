@@ -117,7 +117,7 @@ class Tiers:
             outputs = self._rewrite(partial(paths.usual, function, inputs), inputs)
         finally:
             self._chooser.charge((chores.value - waited) / 1e9)
-            self._record.path = paths.name if self._chooser.bridged else self._record.path
+            self._chooser.note_path()
         if warm_ups.on_this_thread():
             self._plan_race(function, inputs)
         return (outputs,)

@@ -85,7 +85,9 @@ def test_a_race_that_changes_nothing_writes_nothing_and_a_deleted_dump_stays_del
 def test_a_verdict_names_the_winner(engine, race_ms, verdict, against):
     cluster = records.ClusterRecord("cluster", "cpu", engine=engine, race_ms=race_ms)
     cluster.past_counts.update(backend_runs=1, tensorflow_runs=3)
-    ((_, found),) = outcomes.describe(summarize([records.GraphRecord(0, [cluster])], activity=True), "")["clusters"]
+    outcome = outcomes.describe(summarize([records.GraphRecord(0, [cluster])], activity=True), "")
+    ((_, found),) = outcome["clusters"]
+    assert outcome["headline"].endswith("before TensorFlow took them back.") == (engine == "tensorflow")
     assert (found["verdict"], found["unused"]) == (verdict, engine == "tensorflow")
     assert dict(found["facts"]).get("backend against TensorFlow", "").partition(":")[0] == against
 
