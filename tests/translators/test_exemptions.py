@@ -76,7 +76,7 @@ def test_whether_padding_meets_a_nan_weight_depends_on_the_kernel():
         op(input_sizes=ones.shape, filter=weights, out_backprop=ones, strides=[1] * 4, padding="SAME")
         for op in (R.DepthwiseConv2dNativeBackpropInput, R.Conv2DBackpropInput)
     ]
-    assert np.isnan(results[0]).sum() != np.isnan(results[1]).sum()
+    assert [np.isnan(each).sum() for each in results] == [4 if onednn_enabled() else 9, 4]
 
 
 @pytest.mark.parametrize(("op", "root"), [(tf.nn.elu, 0), (tf.nn.selu, 0), (tf.math.digamma, 1.4616321)])

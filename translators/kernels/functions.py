@@ -111,6 +111,7 @@ def _wave(x: Expression, name: str, quarters_ahead: int) -> Expression:
     sine, cosine = (rest * square).muladd(_polynomial(square, series[3::2]), rest), _polynomial(square, series[::2])
     size = where((quarters & 1).equal(0), sine, cosine).bitcast(f.word)
     result = (size ^ ((quarters >> 1) << f.sign.bit_length() - 1)).bitcast(x.dtype)
+    result = result if quarters_ahead else where(x.equal(0), x, result)  # The sine of -0 is -0.
     return x.call_if(name, abs(x) > _LARGE_ANGLE, result)
 
 
