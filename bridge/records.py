@@ -46,6 +46,8 @@ class ClusterRecord:
     bytes_held: int = 0  # Weights in the compilations that it keeps.
     evictions: int = 0  # Compilations dropped to stay within `max_memory_mb`.
     race_ms: tuple[float, float] | None = None  # A call in the backend and in TensorFlow, in the latest race.
+    borrowed: dict[str, str] = field(default_factory=dict)  # Why nodes run with TensorFlow's kernels in its backend.
+    failed_guards: dict[str, str] = field(default_factory=dict)  # A sentence for each.
     bypassed: bool = False  # Its function runs untouched, since that is faster.
     native_ids: set[int] = field(default_factory=set)  # Of the native clusters that are alive, for `counters.native`.
     past_counts: collections.Counter[str] = field(default_factory=collections.Counter)  # From those that are gone.

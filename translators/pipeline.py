@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from .control import bodies
 from .control.clusters import Argument, guard_names, translate_nodes
@@ -156,6 +157,12 @@ class Translation:
     guarded: bool
     output_shapes: list[Shape]
     work: float  # Roughly, the multiplications that threads could share. Infinite if sizes change.
+
+
+def named_guards(written: Any) -> dict[int, tuple[str, str]]:
+    """Of an ONNX model that `translate` wrote: by the value of its guard output, the node and what that needs."""
+    texts = [entry.value for entry in written.metadata_props if entry.key == GUARD]
+    return {number: (node, needs) for number, (node, needs) in enumerate(json.loads(texts[0]) if texts else (), 2)}
 
 
 def translate(

@@ -197,3 +197,14 @@ FEW_ROWS = 8
 OUTLIER_TIMES_THE_MEDIAN = 3
 #: With more outliers than one in this many terms, reading their weights would show in the time.
 TERMS_FOR_EACH_OUTLIER = 48
+
+# TensorFlow's kernels in place of translations. See bridge/runtime/slow_ops.py.
+
+#: Seconds. A shorter call is not searched for slow ops: the search takes about 20 ms.
+SHORTEST_PROFILED = 3e-4
+#: An op is slow if it takes this many times as long as TensorFlow's kernel, and this share of the call would be saved.
+#: Estimates: a profile's times vary by about a tenth.
+SLOW_OP_FACTOR, LEAST_SHARE_SAVED = 1.3, 0.06
+#: A direct call runs at most this many nodes outside its clusters. Each costs about 4 microseconds more than in
+#: TensorFlow's executor, which costs a call about 150.
+MOST_DIRECT_STEPS = 32

@@ -100,14 +100,16 @@ class Backend:
         content = model.proto.SerializeToString()
         _with_working_optimizers(model, partial(self._session, content, model.weights, 1, True, path, config))
 
-    def load(self, optimized: Model, threads: int, packed: ort.PackedWeights) -> ort.Session:
+    def load(
+        self, optimized: Model, threads: int, packed: ort.PackedWeights, profile: Path | None = None
+    ) -> ort.Session:
         """A session that uses the model's arrays themselves."""
-        session = self._lend(optimized, threads, packed)
+        session = self._lend(optimized, threads, packed, profile)
         if self._shows_arrays_in_use:
             session.let_go_of_packed_arrays()
         return session
 
-    def _lend(self, model: Model, threads: int, packed: ort.PackedWeights) -> ort.Session:
+    def _lend(self, model: Model, threads: int, packed: ort.PackedWeights, profile: Path | None = None) -> ort.Session:
         # ORT insists that each weight's file exists, although it is given the weight and reads no file.
         proto = copy.deepcopy(model.proto)
         for tensor in proto.graph.initializer:
@@ -116,7 +118,9 @@ class Backend:
                 tensor.external_data.add(key="location", value="null")
         config = {"session.model_external_initializers_file_folder_path": "/dev"}
         content, code = _with_machine_code(proto)
-        return self._session(content, model.weights, threads, False, config=config, packed=packed, code=code)
+        return self._session(
+            content, model.weights, threads, False, config=config, packed=packed, code=code, profile=profile
+        )
 
     @cached_property
     def _shows_arrays_in_use(self) -> bool:

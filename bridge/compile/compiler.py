@@ -1,12 +1,14 @@
 """Turns a cluster and one call's inputs into sessions."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from .. import backends, events, logs
+import onnx
+
+from .. import backends, effects, events, logs
 from ..backends import Backend
 from ..native.core import library
 from ..native.engines import ort
@@ -14,6 +16,7 @@ from ..records import ClusterRecord
 from ..settings import EXACT, Settings
 from ..translators import Argument, Builder, Recipe, Subgraph, Unsupported, translate, tuning
 from ..translators.ir.model import Model
+from ..translators.lookup import borrowing
 from . import cache, conditions, optimizing, weight_store
 from .calibration import Calibration
 from .variants import Variants
@@ -35,6 +38,8 @@ class Engine:
     weight_bytes: int
     own_bytes: int  # What goes with its session alone.
     pack: weight_store.Pack | None  # What it shares with other sessions.
+    written: onnx.ModelProto  # As it was translated, if that is known.
+    open_profiled: Callable[[Path], ort.Session]  # Another session like it, which writes a profile.
 
 
 @dataclass
@@ -48,6 +53,7 @@ class Compilation:
     cached: bool = False
     seconds: float = 0.0
     note: str | None = None  # Why its engines are exact, if a lower precision was asked for.
+    borrowed: frozenset[str] = frozenset()  # The nodes that were to get TensorFlow's own kernels.
     calibrated: bool = False  # It has convolutions that int8 needs samples for.
 
 
@@ -61,20 +67,20 @@ class Compiler:
     def __init__(self, subgraph: Subgraph, settings: Settings, calibration: Calibration, record: ClusterRecord) -> None:
         self._subgraph, self._settings, self._calibration, self._record = subgraph, settings, calibration, record
 
-    def compile(self, arguments: Sequence[Argument]) -> Compilation:
+    def compile(self, arguments: Sequence[Argument], borrowed: frozenset[str] = frozenset()) -> Compilation:
         """A translation or a session that fails is no error here: it becomes the result's `reason`."""
         start, settings = time.perf_counter(), self._settings
         variants = Variants(self._subgraph, arguments, settings, self._calibration)
         candidates = {each.name: each for each in backends.resolve(settings.backend)}
         path = settings.cache_dir and cache.locate(
-            self._subgraph, arguments, settings, [*candidates, self._calibration.fingerprint]
+            self._subgraph, arguments, settings, [*candidates, self._calibration.fingerprint, *sorted(borrowed)]
         )
         result = self._from_cache(path, candidates) if path else None
         if result is None:
-            result = self._translate(arguments, variants, path)
+            result = self._translate(arguments, variants, borrowed, path)
         if any(engine.pack for engine in result.engines):
             library.core().tfbridge_trim_memory()
-        result.seconds = time.perf_counter() - start
+        result.borrowed, result.seconds = borrowed, time.perf_counter() - start
         return result
 
     def refusal(self, arguments: Sequence[Argument], reason: str) -> Compilation:
@@ -84,6 +90,8 @@ class Compiler:
     def _from_cache(self, path: Path, candidates: dict[str, Backend]) -> Compilation | None:
         try:
             entry = cache.load(path)
+            if not all(effects.is_pure(op) for part in entry.parts for op in borrowing.ops_in(part.model.proto.graph)):
+                raise ValueError("it names a kernel that has an effect")
             engines = [self._open(candidates[part.backend], part) for part in entry.parts]
             for part in entry.parts:
                 events.model_compiled.announce(self._record, candidates[part.backend], lambda part=part: part.model)
@@ -92,7 +100,9 @@ class Compiler:
             return None
         return Compilation(entry.program, engines, cached=True, note=entry.note, calibrated=entry.calibrated)
 
-    def _translate(self, arguments: Sequence[Argument], variants: Variants, path: Path | None) -> Compilation:
+    def _translate(
+        self, arguments: Sequence[Argument], variants: Variants, borrowed: frozenset[str], path: Path | None
+    ) -> Compilation:
         result, parts = Compilation(), []
         failures, scopes = [], []
         for variant in variants:
@@ -100,7 +110,7 @@ class Compiler:
             b = Builder(backend.target)  # Backends differ in their kernels, so each has its own translation.
             try:
                 watch = partial(events.stage_finished.announce, self._record, backend)
-                found = translate(self._subgraph, arguments, b, variant.recipe, watch)
+                found = translate(self._subgraph, arguments, b, replace(variant.recipe, borrowed=borrowed), watch)
                 threads = self._settings.thread_count if found.work >= tuning.WORK_FOR_THREADS else 1
                 part = cache.Part(backend.name, found.model, found.feeds, found.guarded, threads, variant.precision)
                 engine, part = self._open_shared(backend, part) or (self._open(backend, part), part)
@@ -111,7 +121,7 @@ class Compiler:
                 logs.debug.debug("backend %s does not compile the cluster: %s", backend.name, error, exc_info=fault)
                 failures.append((f"compiling failed: {error!r}" if fault else str(error), fault, b.scope))
                 continue
-            result.engines.append(engine)
+            result.engines.append(replace(engine, written=found.model.proto))
             parts.append(part)
             scopes.append(b.scope)
         result.note, result.calibrated = variants.note, variants.calibrated
@@ -148,12 +158,14 @@ class Compiler:
             backend = backend.with_precision_hint(part.precision)
         if part.optimized:
             shared = weight_store.share(model.weights)
-            session = backend.load(replace(model, weights=shared.arrays), part.threads, shared.lease)
+            opened = partial(backend.load, replace(model, weights=shared.arrays), part.threads, shared.lease)
             pack = shared.lease.pack
         else:
-            session, own_bytes = backend.open(model, part.threads), own_bytes + weight_bytes
+            opened, own_bytes = partial(backend.open, model, part.threads, None), own_bytes + weight_bytes
+        session = opened(None)
         events.session_opened.announce(self._record, backend, model)
-        return Engine(backend, session, part.feeds, part.guarded, part.precision, weight_bytes, own_bytes, pack)
+        sizes = weight_bytes, own_bytes, pack
+        return Engine(backend, session, part.feeds, part.guarded, part.precision, *sizes, model.proto, opened)
 
 
 def _weight_bytes(part: cache.Part) -> int:

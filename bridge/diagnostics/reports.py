@@ -63,6 +63,8 @@ class ClusterActivity(ClusterInfo):
     bytes_held: int
     evictions: int = 0
     race_ms: tuple[float, float] | None = None
+    failed_guards: list[str] = field(default_factory=list)  # A sentence for each guard that has sent calls back.
+    borrowed: dict[str, str] = field(default_factory=dict)  # The nodes that run with TensorFlow's kernels, and why.
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,6 +106,7 @@ class Report(Printable):
             Table("Functions", functions, [each.row() for each in self.functions]),
             Table("Clusters", ["cluster", "backend", "ops", "inputs", "outputs"], list(map(_layout, self.clusters))),
             Table("Activity", activity, list(map(_activity, active))),
+            Table("Guards and borrowed kernels", ["cluster", "note"], [row for each in active for row in _notes(each)]),
             reasons_table("Left in TensorFlow", self.declined),
         ]
 
@@ -168,6 +171,7 @@ def activity_of(record: ClusterRecord) -> dict[str, Any]:
         counts.update(counters.native(number) or {})
     known = {
         **vars(record),
+        "failed_guards": list(record.failed_guards.values()),
         "calls": counts["backend_runs"] + counts["tensorflow_runs"],
         "backend_ms": counts["backend_nanoseconds"] / 1e6,
         "tensorflow_ms": counts["tensorflow_nanoseconds"] / 1e6,
@@ -200,6 +204,14 @@ def _activity(cluster: ClusterActivity) -> list[object]:
         cluster.reason
         or (f"{counted(cluster.evictions, 'compilation')} dropped for max_memory_mb" * bool(cluster.evictions)),
     ]
+
+
+def _notes(cluster: ClusterActivity) -> list[list[object]]:
+    ops = dict(zip(cluster.nodes, cluster.ops))
+    borrowed = [
+        f"{name} ({ops.get(name)}) runs with TensorFlow's kernel: {why}" for name, why in cluster.borrowed.items()
+    ]
+    return [[cluster.name, note] for note in (*cluster.failed_guards, *borrowed)]
 
 
 def _size(count: int) -> str:

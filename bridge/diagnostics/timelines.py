@@ -1,17 +1,18 @@
 """What ran when, from TensorFlow's and ONNX Runtime's own profilers."""
 
 import collections
-import json
 import re
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from ..backends import Backend
+from ..compile import node_times
+from ..compile.node_times import Span
 from ..passes.analysis.context import Cluster
 from ..private.profiler import host_events
 from ..translators import Argument, Recipe, translate, tuning
@@ -19,20 +20,9 @@ from ..translators.basics.dtypes import as_pairs
 from ..translators.graphdef.subgraph import input_name
 
 _CALL = "tfbridge profiled call"
-_RUNS = 3  # Of a cluster in ORT. The last one counts.
 
 #: These wait for other ops.
 _WAITING = frozenset(["Case", "If", "Loop", "PartitionedCall", "While"])
-
-
-class Span(NamedTuple):
-    """One run of one node. Times are in microseconds."""
-
-    node: str
-    op: str
-    thread: int
-    start: float
-    end: float
 
 
 def in_tensorflow(call: Callable[[], object], count: int) -> tuple[list[Span], float]:
@@ -61,25 +51,10 @@ def in_backend(cluster: Cluster, inputs: Sequence[np.ndarray], backend: Backend,
     """One call of a cluster. Each span has the name of the TensorFlow node that it was translated from."""
     arguments = [Argument(x.dtype, x.shape, x, edge.freezable) for x, edge in zip(inputs, cluster.inputs)]
     found = translate(cluster.subgraph, arguments, backend.target, Recipe(own_ops=True))
-    graph, feeds = found.model.proto.graph, {input_name(at): as_pairs(inputs[at]) for at in found.feeds}
-    with tempfile.TemporaryDirectory() as folder:
-        threads = threads if found.work >= tuning.WORK_FOR_THREADS else 1
-        session = backend.open(found.model, threads, profile=Path(folder, "profile"))
-        for _ in range(_RUNS):
-            session.run(feeds, [info.name for info in graph.output])
-        del session  # It writes the file as it goes.
-        events = json.loads(next(Path(folder).iterdir()).read_bytes())
-    makers = {name: node.name for node in graph.node for name in node.output}
-
-    def origin(name: str) -> str:
-        """ORT calls a node of its own making after a node or a tensor of ours, if after anything."""
-        tensor = re.match(r"t\d+_\d+", name)
-        return (makers.get(tensor[0], name) if tensor else name).partition("#")[0] if tensor or "#" in name else ""
-
-    start = max(event["ts"] for event in events if event["name"] == "model_run")
-    kernels = [each for each in events if each["name"].endswith("_kernel_time") and each["ts"] >= start]
-    # Times are whole microseconds, rounded down.
-    return [Span(origin(e["name"]), e["args"]["op_name"], 0, e["ts"], e["ts"] + e["dur"] + 0.5) for e in kernels]
+    threads = threads if found.work >= tuning.WORK_FOR_THREADS else 1
+    feeds = {input_name(at): as_pairs(inputs[at]) for at in found.feeds}
+    opened = partial(backend.open, found.model, threads, None)
+    return node_times.runs(opened, found.model.proto.graph, feeds)[-1]
 
 
 def shares(spans: Sequence[Span]) -> dict[tuple[str, str], float]:

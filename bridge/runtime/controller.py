@@ -11,7 +11,7 @@ from ..native.core.layouts import NEVER
 from ..native.host.tensors import inputs_of
 from ..translators import Subgraph
 from ..translators.graphdef.nodes import GraphDef
-from . import background, cluster_states, configurations, copies, memory, precision, referee, warm_ups
+from . import background, borrower, cluster_states, configurations, copies, memory, precision, referee, warm_ups
 from .routes import Route
 from .signatures import Signatures
 from .weights import Request, Weights
@@ -51,6 +51,7 @@ class ClusterController:
         self._precision = precision.PrecisionPolicy(subgraph, settings, record)
         self._compiler = Compiler(subgraph, settings, self._precision.calibration, record)
         self._referee = referee.Referee(subgraph, self._output_names, settings, self._precision, record)
+        self._borrower = borrower.Borrower(subgraph, settings, record)
         self._generation = 0
         self._planned = 0  # Compilations that replaced another on purpose, or that a warm-up asked for.
         self._compiling = False
@@ -79,6 +80,8 @@ class ClusterController:
             return self._compile(call)
         route.on_trial |= "rematch" in due and bool(route.engines) and not deterministic
         again = "weights" in due and self._weights_rest(route, call) and not deterministic and self._compile(call)
+        if borrower.TASK in due and not (again or self._compiling):
+            again = self._borrower.review(route, *self._calls_and_seconds()) and self._compile(call)
         if precision.TASK in due:
             route.schedule(precision.TASK, _WHILE_COMPILING if self._compiling else 0)
             facts = self._warm_up(call), self._weights.any_moving, lambda: self._describe(call)
@@ -92,6 +95,7 @@ class ClusterController:
         if (route := self._route(call)) is None or not route.on_trial:
             return False
         self._referee.judge(route, call)
+        self._borrower.after_trial(route)
         route.publish()
         self.record.bytes_held = sum(each.bytes_held for each in self.routes.values())
         if self.settings.policy == "checked":
@@ -107,6 +111,14 @@ class ClusterController:
                 raise Fault(f"{self.record.name} {referee.failure(call.attempts[0])}")
             self._referee.drop(route, route.chosen, referee.failure(call.attempts[0]))
             route.publish()
+        return False
+
+    def on_guard(self, call: Any) -> bool:
+        """A guard has sent a call to TensorFlow, which answered it."""
+        if (route := self._route(call)) is not None:
+            self._borrower.note_guard(route, call)
+            if self._borrower.is_outdated(route) and route.last_used() and not self._compiling:
+                self._compile(call)
         return False
 
     def on_copies(self, call: Any) -> bool:
@@ -185,7 +197,8 @@ class ClusterController:
         variables = self._weights.freeze(tensors, frozen)
         arguments = self._signatures.arguments(tensors, frozen)
         self._precision.see(arguments, tensors, warm_up, is_review=bool(call.route))
-        return Request(arguments, variables, call.result_bytes)
+        samples = self._borrower.samples(tensors, call.route, bool(warm_up) and not warm_ups.is_rehearsal(warm_up))
+        return Request(arguments, variables, call.result_bytes, samples)
 
     def _refreezes(self) -> bool:
         rest = self._weights.rest_needed(self.record.compile_ms / 1e3 / max(self.record.compilations, 1))
@@ -212,8 +225,11 @@ class ClusterController:
             route = Route(self.id, compilation)
             if ledger.is_seeded() and self.settings.policy == "auto":
                 sizes = [(each.frozen, round(math.log(1 + math.prod(each.shape), 4))) for each in request.arguments]
-                route.verdict_key = verdicts.key_of(self.settings, self._ops, sizes, route.precisions)
+                route.verdict_key = verdicts.key_of(
+                    self.settings, self._ops, sizes, route.precisions, len(route.borrowed)
+                )
             self._precision.adopt(route, compilation.calibrated)
+            self._borrower.adopt(route, request)
             same_race = replaces and not replaces.is_exact(replaces.chosen) and replaces.precisions == route.precisions
             self._referee.start(route, replaces if same_race else None)
             route.has_moving_weights = bool(route.engines) and self._weights.any_moving
@@ -234,7 +250,7 @@ class ClusterController:
         record, settings = self.record, self.settings
         if obstacle := memory.obstacle(request, settings):
             return self._compiler.refusal(request.arguments, obstacle)
-        compilation = self._compiler.compile(request.arguments)
+        compilation = self._borrower.compile(self._compiler, request)
         if compilation.fault and settings.strict:
             raise Fault(f"{record.name}: {compilation.reason}")
         if compilation.fault:
@@ -248,7 +264,7 @@ class ClusterController:
 
     def _remove_outdated_routes(self) -> None:
         for route in self.routes.values():
-            if self._precision.is_outdated(route) and route.last_used():
+            if (self._precision.is_outdated(route) or self._borrower.is_outdated(route)) and route.last_used():
                 route.remove()
                 self._planned += 1
 

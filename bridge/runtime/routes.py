@@ -10,6 +10,7 @@ from ..native.core import layouts, library
 from ..native.core.layouts import NEVER, TENSORFLOW, InputKind
 from ..native.engines import ort
 from ..settings import EXACT, Settings
+from ..translators.pipeline import named_guards
 from .race import Race
 from .weights import FrozenVariable
 
@@ -38,7 +39,8 @@ class Route:
         self.engines = {index: engine.backend.name for index, engine in enumerate(engines)}  # Those not dropped.
         self.precisions = [engine.precision for engine in engines]
         self._sizes = [(each.weight_bytes, each.own_bytes, each.pack) for each in engines]
-        self.compile_seconds = compilation.seconds
+        self.compile_seconds, self.borrowed = compilation.seconds, compilation.borrowed
+        self.guards = named_guards(engines[0].written) if engines else {}
         self.note = compilation.note  # Why it runs exact, if a lower precision was asked for.
 
         self.chosen, self.on_trial = TENSORFLOW, False

@@ -38,6 +38,7 @@ class Request(NamedTuple):
     arguments: list[Argument]
     variables: list[FrozenVariable]  # Later calls must have these values. A constant needs no such check.
     result_bytes: int
+    samples: list[HeldTensor] | None = None  # The call's inputs, to time the compilation on.
 
 
 class Weights:

@@ -3,6 +3,7 @@
 from ...translators import tuning
 from ...translators.graphdef.nodes import GraphDef
 from ..analysis.context import Context
+from ..analysis.direct_steps import is_step
 from ..analysis.graph import ASSIGNMENTS, CLUSTER, Index, computes
 from . import cost
 
@@ -10,7 +11,9 @@ from . import cost
 def prune(graph: GraphDef, context: Context) -> GraphDef:
     """Trim each cluster's edges, then drop it if it is too small, with a reason for each node."""
     index = context.index_of_copy(graph)
-    direct = context.options.direct and not context.reasons and ASSIGNMENTS.isdisjoint(index.ops.values())
+    few = len(context.reasons) <= tuning.MOST_DIRECT_STEPS
+    only_steps = few and all(name in index.nodes and is_step(index.nodes[name]) for name in context.reasons)
+    direct = context.options.direct and only_steps and ASSIGNMENTS.isdisjoint(index.ops.values())
     clusters, unpaid = index.clusters(), 0
     may_drop = not direct if context.options.prune_by_cost else len(clusters) > tuning.MOST_SMALL_CLUSTERS
     for members in clusters:

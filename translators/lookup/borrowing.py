@@ -5,7 +5,7 @@ TensorFlow, so a wrong inference costs speed alone.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..graphdef.nodes import GraphDef, NodeDef
 from ..ir.builder import Builder
 from ..ir.own_nodes import own_node
 from ..ir.values import Value
-from ..sizes.symbolic import Dim, Symbolic, same
+from ..sizes.symbolic import Dim, Symbolic, hint, same
 
 OP = "Borrowed"
 
@@ -79,6 +79,17 @@ def borrow(b: Builder, node: NodeDef, inputs: Sequence[Value], shapes: Sequence[
     ]
 
 
+def ops_in(graph: Any) -> Iterator[str]:
+    """The TensorFlow ops whose kernels an ONNX graph borrows."""
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from ops_in(attribute.g)
+            elif node.op_type == OP and attribute.name == "node":
+                length, _, rest = bytes(attribute.ints[:]).partition(b":")
+                yield rest[: int(length)].decode()
+
+
 def _declared(dtype: int, shape: Inferred) -> list[Dim]:
     element = from_tensorflow(dtype)
     axes = [item for size in shape for item in ((0, 1) if size is None else (size, 0))]
@@ -87,7 +98,7 @@ def _declared(dtype: int, shape: Inferred) -> list[Dim]:
 
 def _inferred(b: Builder, node: NodeDef, inputs: Sequence[Value]) -> list[Inferred]:
     """A size that moves with one symbol is taken to be that symbol. Any other change ties the compilation to today."""
-    shown = [x.known if x.dtype.kind in "iub" and np.size(x.known) <= _LARGEST_SHOWN else None for x in inputs]
+    shown = [x.known if x.dtype.kind in "iub" and hint(x.size) <= _LARGEST_SHOWN else None for x in inputs]
     items = [item for x, known in zip(inputs, shown) for item in (*x.shape, *(() if known is None else known.flat))]
     symbols = list({item.label: item for item in items if isinstance(item, Symbolic)}.values())
     today = {each.label: each.hint for each in symbols}

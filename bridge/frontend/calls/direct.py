@@ -1,4 +1,4 @@
-"""Makes a plan that runs a rewritten function with no dispatch, if all that its graph computes is in clusters."""
+"""Makes a plan that runs a rewritten function with no dispatch: its clusters, and a few nodes that have no effect."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,12 @@ import tensorflow as tf
 from ...native.direct import plans
 from ...native.direct.plans import NativeCluster, Plan, PlanBuilder
 from ...native.host.eager import can_watch_variables
+from ...passes.analysis.direct_steps import is_step
 from ...passes.analysis.graph import ASSIGNMENTS, SHARE_BUFFER, Index
 from ...passes.analysis.variables import Variables
 from ...passes.clusters.encapsulate import OP
 from ...records import ClusterRecord
-from ...translators import Unsupported
-from ...translators.basics.dtypes import from_tensorflow
+from ...translators import Unsupported, tuning
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
 
@@ -23,12 +23,14 @@ _ALLOWED = _PASSING | {"_Arg", "_Retval", "NoOp", "Const", "ReadVariableOp", SHA
 _LARGE_TABLE = 1 << 21  # Elements.
 
 
-def plan_for(graph: GraphDef, inputs: Sequence[Any]) -> Plan:
+def plan_for(graph: GraphDef, inputs: Sequence[Any], takes_steps: bool = True) -> Plan:
     """Raises `Unsupported` with the reason. The plan serves calls that have the variables among these `inputs`."""
     ops = {node.op for node in graph.node}
     if ops & ASSIGNMENTS:
         raise Unsupported("it assigns variables")
-    if others := sorted(ops - _ALLOWED):
+    steps = [node for node in graph.node if node.op not in _ALLOWED]
+    few = takes_steps and len(steps) <= tuning.MOST_DIRECT_STEPS
+    if others := sorted({node.op for node in steps if not (few and is_step(node))}):
         raise Unsupported(f"TensorFlow runs part of it ({', '.join(others[:3])}{', ...' * (len(others) > 3)})")
     if len({node.device for node in graph.node}) > 1:
         raise Unsupported("it uses several devices")
@@ -65,13 +67,19 @@ class _Planner:
     def plan(self) -> Plan:
         index = self._index
         for name in index.order:
-            if index.nodes[name].op == OP:
-                inputs = list(map(self._slot, index.inputs[name]))
-                outputs = self._builder.run(NativeCluster(index.nodes[name]), inputs)
-                self._slots.update(((name, at), slot) for at, slot in enumerate(outputs))
+            if (node := index.nodes[name]).op != OP and node.op in _ALLOWED:
+                continue
+            inputs = list(map(self._slot, index.inputs[name]))
+            if node.op == OP:
+                outputs = self._builder.run(NativeCluster(node), inputs)
+            else:
+                outputs = self._builder.step(nodes.describe(node, node.device), inputs, len(nodes.output_types(node)))
+            self._slots.update(((name, at), slot) for at, slot in enumerate(outputs))
         results = sorted((node for node in index.nodes.values() if node.op == "_Retval"), key=_position)
         if not results:
             raise Unsupported("it returns nothing")
+        if any(tf.as_dtype(node.attr["T"].type) in (tf.resource, tf.variant) for node in results):
+            raise Unsupported("it returns a handle or a list")  # TensorFlow notes what those hold.
         slots = [self._slot(index.inputs[node.name][0]) for node in results]
         try:
             return Plan(self._builder, slots)
@@ -83,11 +91,11 @@ class _Planner:
             port = self._index.inputs[port[0]][port[1]]
         if port not in self._slots:
             node = self._index.nodes[port[0]]
-            from_tensorflow(dtype := nodes.output_types(node)[0])  # A handle or a string is not ours to pass on.
+            dtype = nodes.output_types(node)[0]
             if node.op == "_Arg":
                 self._slots[port] = self._builder.argument(_position(node), dtype)
             elif node.op == "Const":
-                self._slots[port] = self._builder.constant(plans.host_tensor(nodes.constant_value(node)))
+                self._slots[port] = self._builder.constant(_constant(node))
             else:
                 self._slots[port] = self._read(self._variables.handle(node.name), dtype)
         return self._slots[port]
@@ -102,6 +110,13 @@ class _Planner:
             at = _position(argument)
             self._values[handle] = self._builder.variable(at, dtype, self._inputs[at], fixed, handle in self._sparse)
         return self._values[handle]
+
+
+def _constant(node: NodeDef) -> Any:
+    if node.attr["dtype"].type != nodes.TEXT:
+        return plans.host_tensor(nodes.constant_value(node))
+    with tf.device("CPU:0"):
+        return tf.io.parse_tensor(node.attr["value"].tensor.SerializeToString(), tf.string)
 
 
 def _position(node: NodeDef) -> int:

@@ -74,7 +74,7 @@ class Paths:
 
         self.may_race &= not direct.freezes_a_large_table(result, self.clusters)
         try:
-            plan = direct.plan_for(result, inputs)
+            plan = direct.plan_for(result, inputs, takes_steps=not self.replaces_xla)
         except direct.Unsupported as error:
             return str(error)
         if not self.may_repeat:  # A call that the plan fails on is run again.

@@ -67,6 +67,7 @@ Tensors Cluster::RunRoute(Route* route, const Inputs& inputs, Mode mode, TF_Stat
   if (route) route->NoteTime(backend.nanoseconds + tensorflow.nanoseconds);
   // A call that fails in both engines is the user's error, not ours.
   if (backend.outcome == Outcome::kFailed && Ok(status)) Tell(Event::kFailure, inputs, route, 0, {&backend}, status);
+  if (route) NoteGuard(*route, backend, false, inputs, status);
   return mode == Mode::kBackendOnly ? Tensors() : Count(std::move(tensorflow), false);
 }
 
@@ -147,9 +148,17 @@ Tensors Cluster::Try(Route& route, const Inputs& inputs, TF_Status* status) {
     tfbridge_chore_nanoseconds -= std::min_element(results.begin(), results.end(), quickest)->nanoseconds;
     for (const auto& result : results) tfbridge_chore_nanoseconds += result.nanoseconds;
   } while (Ok(status) && Tell(Event::kTrial, inputs, &route, 0, shown, status));
+  NoteGuard(route, results.front(), true, inputs, status);
   const int chosen = route.chosen;
   const bool backend = Ok(status) && chosen != kTensorFlow && results[chosen].outcome == Outcome::kAnswered;
   return Count(std::move(backend ? results[chosen] : results.back()), backend);
+}
+
+// Outside a trial, Python hears of a guard's failures ever more rarely.
+void Cluster::NoteGuard(Route& route, Result& backend, bool on_trial, const Inputs& inputs, TF_Status* status) {
+  if (!backend.guard || !Ok(status)) return;
+  const int64_t failures = backend.guard_failures = route.CountFailure(backend.guard);
+  if (on_trial || !(failures & (failures - 1))) Tell(Event::kGuard, inputs, &route, 0, {&backend}, status);
 }
 
 Result Cluster::RunBackend(const Engine* engine, const Inputs& inputs, int64_t time_limit) {
@@ -194,7 +203,7 @@ int Cluster::Tell(Event event, const Inputs& inputs, const Route* route, int64_t
     Result& r = kept->results.emplace_back(Result{given->outcome, {}, given->error, given->nanoseconds, given->copies});
     for (const auto& output : given->outputs) r.outputs.push_back(Hold(output.get()));
     kept->attempts.push_back({Pointers(r.outputs), r.error.c_str(), r.outcome, r.nanoseconds, r.copies.data(),
-                              static_cast<int64_t>(r.copies.size())});
+                              static_cast<int64_t>(r.copies.size()), given->guard, given->guard_failures});
   }
   kept->changed = (std::lock_guard(mutex_), changed_);
   Call& call = kept->call;

@@ -44,6 +44,7 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
   std::shared_ptr<Route> Find(const Inputs& inputs, int64_t& generation);
   bool Review(Route& route, const Inputs& inputs, int64_t generation, TF_Status* status);
   Tensors Try(Route& route, const Inputs& inputs, TF_Status* status);
+  void NoteGuard(Route& route, Result& backend, bool on_trial, const Inputs& inputs, TF_Status* status);
   Result RunBackend(const Engine* engine, const Inputs& inputs, int64_t time_limit = 0);
   Result RunTensorFlow(const Inputs& inputs, TF_Status* status);
   Tensors Count(Result result, bool backend);

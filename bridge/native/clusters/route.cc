@@ -87,6 +87,11 @@ void Route::NoteTime(int64_t nanoseconds) {
   if (++unusual_calls >= unusual_calls_allowed) review_at = 0;
 }
 
+int64_t Route::CountFailure(int64_t guard) {
+  std::lock_guard lock(counting);
+  return ++guard_failures[guard];
+}
+
 // Python orders the steps so that a rank is checked before its sizes are read, and sizes before elements.
 bool Route::Fits(const Inputs& inputs) const {
   std::vector<int64_t> v(program.size());

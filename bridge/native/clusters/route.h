@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
+#include <mutex>
 
 #include "../engines/engine.h"
 #include "../host/views.h"
@@ -47,6 +49,8 @@ struct Route {
   // Asks for a review once enough calls have taken much more or less time than those of the last race.
   void NoteTime(int64_t nanoseconds);
 
+  int64_t CountFailure(int64_t guard);  // Returns how often that guard has failed.
+
   int64_t id;
   std::vector<Step> program;
   std::deque<FrozenWeight> weights;
@@ -61,6 +65,9 @@ struct Route {
   std::atomic<bool> on_trial{false};
   std::atomic<int64_t> review_at{0}, shortest_usual{0}, longest_usual{0}, unusual_calls_allowed{0};
   std::atomic<int64_t> unusual_calls{0};
+
+  std::mutex counting;
+  std::map<int64_t, int64_t> guard_failures;
 };
 
 }  // namespace tfbridge

@@ -16,7 +16,7 @@ std::string Describe() {
 #define E(type, name) add(#type "." #name, static_cast<int64_t>(type::k##name), 0);
   using Buffer = TF_Buffer;
   E(Event, Optimize) E(Event, Miss) E(Event, Review) E(Event, Trial) E(Event, Failure) E(Event, Copies)
-  E(Event, GraphMissed)
+  E(Event, GraphMissed) E(Event, Guard)
   E(Counter, BackendRuns) E(Counter, TensorFlowRuns) E(Counter, BackendNanoseconds) E(Counter, TensorFlowNanoseconds)
   E(Counter, CopiesToBackend) E(Counter, CopiesToTensorFlow) E(Counter, BytesToBackend) E(Counter, BytesToTensorFlow)
   E(Counter, GuardFallbacks)
@@ -32,7 +32,7 @@ std::string Describe() {
   S(Optimization) F(Optimization, graph) F(Optimization, item) F(Optimization, result) F(Optimization, caller)
   S(Copy) F(Copy, why) F(Copy, index) F(Copy, bytes)
   S(Attempt) F(Attempt, outputs) F(Attempt, error) F(Attempt, outcome) F(Attempt, nanoseconds) F(Attempt, copies)
-  F(Attempt, copy_count)
+  F(Attempt, copy_count) F(Attempt, guard) F(Attempt, guard_failures)
   S(Call) F(Call, cluster) F(Call, route) F(Call, generation) F(Call, route_calls) F(Call, unusual_calls)
   F(Call, result_bytes) F(Call, caller) F(Call, graph) F(Call, spec) F(Call, inputs) F(Call, input_count)
   F(Call, output_count) F(Call, changed) F(Call, attempts) F(Call, attempt_count) F(Call, error)
@@ -48,7 +48,8 @@ std::string Describe() {
   S(ReadSpec) F(ReadSpec, slot) F(ReadSpec, position) F(ReadSpec, type) F(ReadSpec, handle) F(ReadSpec, fixed_shape)
   F(ReadSpec, leaves_copy_on_read)
   S(ConstantSpec) F(ConstantSpec, slot) F(ConstantSpec, tensor)
-  S(RunSpec) F(RunSpec, cluster) F(RunSpec, inputs) F(RunSpec, first_output)
+  S(RunSpec) F(RunSpec, cluster) F(RunSpec, inputs) F(RunSpec, input_count) F(RunSpec, first_output)
+  F(RunSpec, output_count) F(RunSpec, node) F(RunSpec, node_length)
   S(PlanSpec) F(PlanSpec, context) F(PlanSpec, slots) F(PlanSpec, positions) F(PlanSpec, arguments)
   F(PlanSpec, argument_count) F(PlanSpec, reads) F(PlanSpec, read_count) F(PlanSpec, constants)
   F(PlanSpec, constant_count) F(PlanSpec, runs) F(PlanSpec, run_count) F(PlanSpec, results) F(PlanSpec, result_count)

@@ -10,7 +10,7 @@ NEVER = 2**62  # In place of a number of calls.
 
 
 class Event(enum.IntEnum):
-    OPTIMIZE, MISS, REVIEW, TRIAL, FAILURE, COPIES, GRAPH_MISSED = range(7)
+    OPTIMIZE, MISS, REVIEW, TRIAL, FAILURE, COPIES, GRAPH_MISSED, GUARD = range(8)
 
 
 class Counter(enum.IntEnum):
@@ -65,7 +65,7 @@ Attempt = _structure(
     error=c_char_p,
     **_integers("outcome nanoseconds"),
     copies=POINTER(Copy),
-    copy_count=c_int64,
+    **_integers("copy_count guard guard_failures"),
 )
 Call = _structure(
     "Call",
@@ -111,7 +111,14 @@ ReadSpec = _structure(
     "ReadSpec", **_integers("slot position type"), handle=c_void_p, **_integers("fixed_shape leaves_copy_on_read")
 )
 ConstantSpec = _structure("ConstantSpec", slot=c_int64, tensor=c_void_p)
-RunSpec = _structure("RunSpec", cluster=c_int64, inputs=POINTER(c_int64), first_output=c_int64)
+RunSpec = _structure(
+    "RunSpec",
+    cluster=c_int64,
+    inputs=POINTER(c_int64),
+    **_integers("input_count first_output output_count"),
+    node=c_char_p,
+    node_length=c_int64,
+)
 PlanSpec = _structure(
     "PlanSpec",
     context=c_void_p,

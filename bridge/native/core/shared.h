@@ -8,7 +8,7 @@
 
 namespace tfbridge {
 
-enum class Event { kOptimize, kMiss, kReview, kTrial, kFailure, kCopies, kGraphMissed };
+enum class Event { kOptimize, kMiss, kReview, kTrial, kFailure, kCopies, kGraphMissed, kGuard };
 
 enum Counter {
   kBackendRuns,
@@ -65,6 +65,7 @@ struct Attempt {
   int64_t nanoseconds;
   const Copy* copies;
   int64_t copy_count;
+  int64_t guard, guard_failures;  // The number of the guard that failed, or 0; and how often it has in this route.
 };
 
 // What Python sees of a call.
@@ -140,10 +141,13 @@ struct ConstantSpec {
   const void* tensor;  // An EagerTensor.
 };
 
+// A cluster, or if that is 0, one node for TensorFlow's kernel: see `EagerOp`.
 struct RunSpec {
   int64_t cluster;
   const int64_t* inputs;
-  int64_t first_output;
+  int64_t input_count, first_output, output_count;
+  const char* node;
+  int64_t node_length;
 };
 
 struct PlanSpec {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <cstring>
+#include <set>
 #include <stdexcept>
 #include <utility>
 
@@ -99,13 +100,20 @@ Plan::Plan(const PlanSpec& spec)
     if (!constants_.back()) throw std::invalid_argument("not on the CPU");
   }
   for (const RunSpec* run = spec.runs; run < spec.runs + spec.run_count; ++run) {
-    auto cluster = registry.Alive(run->cluster);
-    runs_.push_back({cluster, {run->inputs, run->inputs + cluster->definition.inputs}, run->first_output, {}});
+    auto op = run->cluster ? nullptr : std::make_unique<EagerOp>(context_, std::string_view(run->node, run->node_length));
+    runs_.push_back({registry.Alive(run->cluster), std::move(op), {run->inputs, run->inputs + run->input_count},
+                     run->first_output, run->output_count, {}, {}});
+  }
+  std::set<int64_t> needed(results_.begin(), results_.end());
+  for (auto run = runs_.rbegin(); run != runs_.rend(); ++run) {
+    for (int64_t slot : run->inputs) {
+      if (needed.insert(slot).second) run->last_uses.push_back(slot);
+    }
   }
 }
 
 PyObject* Plan::Call(PyObject* arguments, Mode mode) {
-  Frame frame{first_slots_, {}, {}, {}};
+  Frame frame{first_slots_, Tensors(first_slots_.size()), {}, {}};
   if (!TakeArguments(arguments, frame)) return None();
   for (const Run& run : runs_) frame.last_routes.push_back(run.last_route.lock());
   void* thread = py::ReleaseGil();
@@ -170,13 +178,19 @@ bool Plan::Compute(Mode mode, Frame& frame) const {
   for (const Run& run : runs_) {
     inputs.clear();
     for (int64_t slot : run.inputs) inputs.push_back(frame.slots[slot]);
-    const bool was_admitted = std::exchange(admitted, !run.cluster->counters.in_totals);
-    Answer answer = run.cluster->Run(inputs, mode, frame.status.get());
-    admitted = was_admitted;
+    Answer answer;
+    if (run.op) {
+      answer.outputs = run.op->Run(inputs, run.output_count, frame.status.get());
+    } else {
+      const bool was_admitted = std::exchange(admitted, !run.cluster->counters.in_totals);
+      answer = run.cluster->Run(inputs, mode, frame.status.get());
+      admitted = was_admitted;
+    }
     frame.routes.push_back(std::move(answer.route));
-    if (answer.outputs.empty()) return false;
+    if (run.op ? !Ok(frame.status.get()) : answer.outputs.empty()) return false;
     int64_t slot = run.first_output;
     for (auto& output : answer.outputs) frame.Own(slot++, std::move(output));
+    for (int64_t used : run.last_uses) frame.owned[used].reset();
   }
   // A result may be a weight that is only borrowed from a route.
   for (int64_t slot : results_) {

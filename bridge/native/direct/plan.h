@@ -1,6 +1,8 @@
-// Runs clusters on Python's tensors, with no dispatch by TensorFlow: the direct path, `freeze` and `verify`.
+// Runs clusters, and single ops between them, on Python's tensors, with no dispatch by TensorFlow: the direct path,
+// `freeze` and `verify`.
 #pragma once
 
+#include "../host/eager_op.h"
 #include "eager.h"
 #include "../clusters/registry.h"
 
@@ -19,18 +21,20 @@ class Plan {
     TFE_TensorHandle* eager_handle;
   };
   struct Run {
-    std::shared_ptr<Cluster> cluster;
+    std::shared_ptr<Cluster> cluster;  // Either this or `op`.
+    std::unique_ptr<const EagerOp> op;
     std::vector<int64_t> inputs;
-    int64_t first_output;
+    int64_t first_output, output_count;
+    std::vector<int64_t> last_uses;   // The slots that nothing needs afterwards.
     std::weak_ptr<Route> last_route;  // Guarded by the GIL.
   };
   struct Frame {  // The state of one call.
     Inputs slots;
-    Tensors owned;
+    Tensors owned;  // By slot.
     std::vector<std::shared_ptr<Route>> last_routes, routes;
     Owned<TF_Status> status{tf::NewStatus()};
 
-    bool Own(int64_t slot, Owned<TF_Tensor> tensor) { return (slots[slot] = owned.emplace_back(std::move(tensor)).get()); }
+    bool Own(int64_t slot, Owned<TF_Tensor> tensor) { return (slots[slot] = (owned[slot] = std::move(tensor)).get()); }
   };
 
   bool TakeArguments(PyObject* arguments, Frame& frame) const;

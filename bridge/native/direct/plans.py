@@ -44,7 +44,8 @@ class PlanBuilder:
     arguments: list[tuple[int, ...]] = field(default_factory=list)
     reads: list[tuple[int, ...]] = field(default_factory=list)
     constants: list[tuple[int, Any]] = field(default_factory=list)
-    runs: list[tuple[NativeCluster, Sequence[int], int]] = field(default_factory=list)
+    runs: list[tuple[Any, ...]] = field(default_factory=list)
+    clusters: list[NativeCluster] = field(default_factory=list)
 
     def argument(self, position: int, dtype: int) -> int:
         self.arguments.append((self.slots, position, dtype))
@@ -60,8 +61,17 @@ class PlanBuilder:
         return self._take(1)[0]
 
     def run(self, cluster: NativeCluster, inputs: Sequence[int]) -> range:
-        self.runs.append((cluster, inputs, self.slots))
-        return self._take(cluster.output_count)
+        self.clusters.append(cluster)
+        return self._run(cluster.id, b"", inputs, cluster.output_count)
+
+    def step(self, described_node: bytes, inputs: Sequence[int], output_count: int) -> range:
+        """One node, which TensorFlow's own kernel runs."""
+        return self._run(0, described_node, inputs, output_count)
+
+    def _run(self, cluster: int, node: bytes, inputs: Sequence[int], count: int) -> range:
+        slots = library.array(ctypes.c_int64, inputs)
+        self.runs.append((cluster, slots, len(slots), self.slots, count, node, len(node)))
+        return self._take(count)
 
     def _take(self, count: int) -> range:
         self.slots += count
@@ -72,13 +82,12 @@ class Plan:
     def __init__(self, builder: PlanBuilder, results: Sequence[int]) -> None:
         """Raises `ValueError` if a variable is not on the CPU."""
         bind()
-        self._clusters = [cluster for cluster, _, _ in builder.runs]
-        runs = [(cluster.id, library.array(ctypes.c_int64, inputs), first) for cluster, inputs, first in builder.runs]
+        self._clusters = builder.clusters
         lists: list[tuple[Any, Sequence[Any]]] = [
             (layouts.ArgumentSpec, builder.arguments),
             (layouts.ReadSpec, builder.reads),
             (layouts.ConstantSpec, [(slot, id(tensor)) for slot, tensor in builder.constants]),
-            (layouts.RunSpec, runs),
+            (layouts.RunSpec, builder.runs),
             (ctypes.c_int64, results),
         ]
         fields = [part for kind, items in lists for part in (library.array(kind, items), len(items))]

@@ -50,7 +50,10 @@ void Engine::Answer(const Inputs& inputs, const OrtRunOptions* options, Counters
   for (int64_t feed : feeds_) fed.push_back(Wrap(inputs[feed]));
   Check(ort::Run(session_.get(), options, input_names_.data(), reinterpret_cast<OrtValue**>(fed.data()), fed.size(),
                  output_names_.data(), fetched.size(), reinterpret_cast<OrtValue**>(fetched.data())));
-  if (guarded() && *static_cast<float*>(Data(fetched.back().get())) != 0) return;
+  if (const float guard = guarded() ? *static_cast<float*>(Data(fetched.back().get())) : 0; guard != 0) {
+    result.guard = guard >= 1 && guard < 1 << 24 ? guard : 1;
+    return;
+  }
   for (size_t index = 0; index < output_types_.size(); ++index) {
     AdoptOutput(std::move(fetched[index]), counters, result);
   }

@@ -17,6 +17,7 @@ struct Result {
   std::string error;
   int64_t nanoseconds = 0;
   std::vector<Copy> copies;
+  int64_t guard = 0, guard_failures = 0;  // See `Attempt`.
 };
 
 // Wraps TensorFlow's buffers as inputs, and hands ORT's over as outputs, without a copy.

@@ -22,6 +22,7 @@ from support.updates import UPDATES
 from tfbridge import logs, private
 from tfbridge.frontend.calls import wrappers, xla
 from tfbridge.runtime import race
+from tfbridge.translators import tuning
 
 X = floats(2, 24)
 
@@ -416,3 +417,43 @@ def test_a_backend_that_differs_from_xla_does_not_replace_it(monkeypatch, dispat
         for _ in range(4):
             f(X)
         assert len(dispatched) == 4 and (activity().path, activity().reason) == ("untouched", xla.DIFFERS)
+
+
+def test_parsing_hashing_and_lookups_do_not_end_a_direct_call(dispatched):
+    table, w = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, 0), tf.Variable(floats(8, 4))
+    features = {"word": tf.io.FixedLenFeature([], tf.string), "ids": tf.io.VarLenFeature(tf.int64)}
+
+    def serve(batch):
+        parsed = tf.io.parse_example(batch, features)
+        rows = table.lookup(parsed["word"]) + tf.strings.to_hash_bucket_fast(parsed["word"] + "!", 4)
+        scores = tf.tanh(tf.gather(w, rows)) * tf.cast(tf.reduce_sum(parsed["ids"].values), tf.float32)
+        return scores, tf.strings.as_string(tf.argmax(scores, 1) + 1)
+
+    def example(word, *ids):
+        proto = tf.train.Example()
+        proto.features.feature["word"].bytes_list.value.append(word)
+        proto.features.feature["ids"].int64_list.value.extend(ids)
+        return proto.SerializeToString()
+
+    batch = tf.constant([example(b"a\0long word" * 5, 1, 2), example(b"b")])
+    with bridged():
+        f = function(serve, tf.TensorSpec([None], tf.string))
+        f(batch), dispatched.clear()
+        for row in range(4):
+            table.insert(["b"], np.int64([row]))
+            assert_close([f(batch), f(batch[:1]), f(batch[:0])], [serve(batch), serve(batch[:1]), serve(batch[:0])])
+        assert not dispatched and tfbridge.report().functions[0].path == "direct"
+        assert_offloaded(0.3)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Could not parse"):
+            f(tf.constant([b"nonsense"]))
+
+
+def test_an_op_with_an_effect_or_many_others_end_it(monkeypatch):
+    def path(fn):
+        with bridged():
+            function(lambda x: fn(tf.sin(x) + 1) * 2 + 1)(floats(3))
+            return tfbridge.report().functions[0].path
+
+    assert [path(tf.math.bessel_i0e), path(tf.random.shuffle)] == ["direct", "clustered"]
+    monkeypatch.setattr(tuning, "MOST_DIRECT_STEPS", 0)
+    assert path(tf.math.bessel_i0e) == "clustered"
