@@ -139,6 +139,9 @@ LARGEST_FFT_TABLE = 1 << 21
 SEGMENT_PART, MOST_SEGMENT_PARTS = 1 << 20, 256
 #: An image with more channels than RGBA is a feature map, and is resized channels first, as convolutions have it.
 PICTURE_CHANNELS = 4
+#: A complex einsum that uses each element at most this often is elementwise. On an AMD EPYC with AVX2, that took a
+#: third off a circuit of one-qubit gates on 256 amplitudes; that it still pays at 4 is an estimate.
+THIN_COMPLEX_PRODUCT = 4
 #: A factorisation or a solve is written out, at some ten nodes a row, for at most this many rows. On backend cpu,
 #: TensorFlow's own kernel is the better choice much sooner. Estimates.
 MOST_ELIMINATED_ROWS, MOST_ELIMINATED_ROWS_ON_CPU = 256, 12

@@ -1,6 +1,5 @@
 """Complex numbers, which ONNX Runtime sees as real ones with a last axis of 2."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -43,7 +42,7 @@ def multiply(b: Builder, x: Value, y: Value) -> Value:
     if x.dtype not in PARTS:
         return x * y
     (p, q), (r, s) = parts(b, x), parts(b, y)
-    return _finite(b, p * r - q * s, p * s + q * r)
+    return finite_result(b, p * r - q * s, p * s + q * r)
 
 
 def conjugate(b: Builder, x: Value) -> Value:
@@ -73,7 +72,7 @@ def matrix_product(b: Builder, x: Value, y: Value) -> Value:
         product = b.matmul(stacked, b.reshape(b.as_pairs(y), [*by_y, inner, 2 * columns]))
         both = b.as_complex(b.reshape(product, [*product.shape[:-1], columns, 2]))
         (a, c), (d, e) = (parts(b, b.slice(both, {-2: (start, start + rows)})) for start in (0, rows))
-        return _finite(b, a - e, c + d)
+        return finite_result(b, a - e, c + d)
     guard_finite(b, result)
     return b.as_complex(result)
 
@@ -82,11 +81,12 @@ def divide(b: Builder, x: Value, y: Value) -> Value:
     """The quotient of complex tensors."""
     (p, q), (r, s, scale) = parts(b, x), _scaled(b, y)
     norm = (r * r + s * s) * scale
-    return _finite(b, (p * r + q * s) / norm, (q * r - p * s) / norm)
+    return finite_result(b, (p * r + q * s) / norm, (q * r - p * s) / norm)
 
 
-def _finite(b: Builder, real: Value, imaginary: Value) -> Value:
-    b.guard(b.Abs(real + imaginary) < math.inf, "finite values")  # C recovers infinities where these formulas give NaN.
+def finite_result(b: Builder, real: Value, imaginary: Value) -> Value:
+    """`join`, with a guard: C recovers infinities where the textbook formulas give NaN."""
+    guard_finite(b, real + imaginary)
     return join(b, real, imaginary)
 
 
@@ -134,4 +134,4 @@ def square_root(b: Builder, z: Value) -> Value:
     larger = b.Sqrt(b.Abs(real) * 0.5 + complex_abs(b, z) * 0.5)
     smaller = b.Abs(imaginary) / b.Max(larger * 2, np.finfo(real.dtype).tiny)
     sign = 1 - b.cast(imaginary + b.Reciprocal(imaginary) < 0, real.dtype) * 2  # -0 counts.
-    return _finite(b, b.Where(real < 0, smaller, larger), b.Where(real < 0, larger, smaller) * sign)
+    return finite_result(b, b.Where(real < 0, smaller, larger), b.Where(real < 0, larger, smaller) * sign)

@@ -1,15 +1,18 @@
 """Einsum, as transposes, reshapes and one matrix product, which ORT runs far faster than its own Einsum."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple, TypeAlias
 
+from .. import tuning
+from ..basics.dtypes import PARTS
 from ..basics.errors import Unsupported, require
 from ..basics.registry import translates
 from ..ir.builder import Builder
 from ..ir.elementwise import broadcast
 from ..ir.values import Value
-from ..sizes.symbolic import Dim, product
-from .complex import matrix_product, multiply
+from ..sizes.symbolic import Dim, hint, product
+from .complex import finite_result, matrix_product, multiply, parts
 from .reductions import sum_over
 
 #: A letter of the equation, or the position of an axis within an ellipsis, counted from its end.
@@ -97,6 +100,8 @@ def _contract(b: Builder, x: Term, y: Term, wanted: list[Label]) -> Term:
     inner = [label for label in x.labels if label not in wanted]
     rows = [label for label in x.labels if label not in y.labels]
     columns = [label for label in y.labels if label not in x.labels]
+    if inner and x.value.dtype in PARTS and _is_thin(x, y):
+        return _thin_complex_product(b, x, y, wanted, inner)
     if not inner or not (rows or columns):
         labels = wanted + inner
         return _keep(b, Term(multiply(b, _arranged(b, x, labels), _arranged(b, y, labels)), labels), wanted)
@@ -111,6 +116,28 @@ def _contract(b: Builder, x: Term, y: Term, wanted: list[Label]) -> Term:
     )
     shape = [*result.shape[: len(batch)], *x.sizes(rows), *y.sizes(columns)]
     return Term(b.reshape(result, shape), batch + rows + columns)
+
+
+def _is_thin(x: Term, y: Term) -> bool:
+    """Whether the larger operand's elements are each used only a few times, as when a gate acts on a state."""
+    larger, other = sorted([x, y], key=lambda term: -hint(term.value.size))
+    uses = product(other.sizes([label for label in other.labels if label not in larger.labels]))
+    return isinstance(uses, int) and uses <= tuning.THIN_COMPLEX_PRODUCT
+
+
+def _thin_complex_product(b: Builder, x: Term, y: Term, wanted: list[Label], inner: list[Label]) -> Term:
+    """Elementwise, which spares the copies that a matrix product of pairs needs."""
+    labels = wanted + inner
+    p, q, r, s = (_arranged(b, Term(part, term.labels), labels) for term in (x, y) for part in parts(b, term.value))
+    depth = product(x.sizes(inner))
+    if len(inner) == 1 and isinstance(depth, int) and 0 < depth <= tuning.THIN_COMPLEX_PRODUCT:
+        pieces = [[b.gather(part, b.const(at), len(wanted)) for part in (p, q, r, s)] for at in range(depth)]
+        real = reduce(b.Add, [p * r - q * s for p, q, r, s in pieces])
+        imaginary = reduce(b.Add, [p * s + q * r for p, q, r, s in pieces])
+    else:
+        axes = range(len(wanted), len(labels))
+        real, imaginary = sum_over(b, p * r - q * s, axes), sum_over(b, p * s + q * r, axes)
+    return Term(finite_result(b, real, imaginary), wanted)
 
 
 def _inflate(b: Builder, term: Term, output: list[Label]) -> Value:

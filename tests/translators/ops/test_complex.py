@@ -49,7 +49,17 @@ CASES = [
     Case(R.MatMul, a=Const(complexes(5, 3)), b=complexes(2, 3), transpose_b=True, sums=1),
     Case(R.MatMul, a=complexes(2, 0), b=complexes(0, 3)),
     *(Case(R.MatMul, a=EXTREME[None], b=complexes(6, width), guarded=True) for width in (1, 3)),
-    Case(R.Einsum, inputs=[complexes(2, 2), complexes(3, 2, 4)], equation="ab,ibj->iaj", sums=1),
+    *(
+        Case(R.Einsum, inputs=[complexes(*x), complexes(*y, seed=2)], equation=equation, sums=1)
+        for equation, x, y in [
+            ("ab,ibj->iaj", (2, 2), (3, 2, 4)),
+            ("ab,ibj->iaj", (6, 5), (3, 5, 7)),
+            ("iaj,ibj->ab", (3, 2, 4), (3, 2, 4)),
+            ("...ab,...b->...a", (3, 1, 2, 6), (4, 6)),
+            ("ab,bc->ac", (2, 0), (0, 3)),
+            ("ab,bc->ac", (0, 2), (2, 3)),
+        ]
+    ),
     Case(R.Einsum, inputs=[complexes(3, 3)], equation="ii->ii"),
     Case(R.Xdivy, x=complexes(2), y=complexes(2), declined="complex64"),
     Case(R.ClipByValue, t=complexes(2), clip_value_min=0j, clip_value_max=1 + 1j, declined="complex64"),
