@@ -13,9 +13,10 @@ from .control.stacks import split_stacks
 from .conv.choice import choose_for_changing_filters, choose_for_frozen_filters
 from .fusion.accurate_ops import use_own_cells, use_own_gelu
 from .fusion.fusing import fuse_kernels
-from .fusion.preparing import broadcast_late, recompute_cheap_steps, spell_out_small_ops, sum_at_once
+from .fusion.preparing import broadcast_late, recompute_cheap_steps, sum_at_once
 from .fusion.products import transpose_small_operands
 from .fusion.rows import add_rows
+from .fusion.small_ops import spell_out_small_ops
 from .graphdef.subgraph import Subgraph, input_name
 from .ir import model, philox
 from .ir.builder import Builder

@@ -109,6 +109,9 @@ MANY_MATRICES = 16
 #: Outside loops, a sweep of fewer instructions is compiled without LLVM's optimizations: in 0.7 ms and not 2.1, on
 #: average over the 41 routines of a small CNN's training step, on an AMD EPYC with LLVM 22.
 UNOPTIMIZED_INSTRUCTIONS = 10_000
+#: A sweep of at least this many instructions may get vectors of several registers, which adds up to 10 ms to compile
+#: it. On an AMD EPYC, four tanh in a row then took 0.44 ms and not 0.85, and one took 0.116 ms and not 0.127.
+WIDENED_INSTRUCTIONS = 2_000_000
 #: An instruction on one element, in the unit of work. Estimate.
 WORK_PER_INSTRUCTION = 8
 #: Fewer instructions, counted for each element, are not worth another thread. Estimate.

@@ -173,5 +173,5 @@ _FORMULAS: dict[str, Callable[..., Expression]] = {
     "Softsign": lambda x: x / (abs(x) + 1),
     "Sum": _folding("add"),
     "Where": where,
-    philox.OP: lambda key, low, high, word: philox.rounds(key, low, high, Expression.apply)[word].cast("uint32"),
+    philox.OP: lambda key, low, high, word: key.apply(f"philox{word}", low, high).cast("uint32"),
 }

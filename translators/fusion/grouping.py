@@ -53,6 +53,7 @@ class Grouping:
                     self._links[node] = [link for link in self._links[node] if link.result in needed]
                 needed.update(value for value, _ in self._reads(node))
         self.nodes.reverse()
+        self._sources = {node: self._find_sources(node) for node in self.nodes}
         self._stages = self._find_stages()
 
     def takes(self, node: Node) -> bool:
@@ -111,13 +112,13 @@ class Grouping:
         after: set[Node] = set()  # The other nodes that need it.
         for _, nodes in sorted(by_stage.items()):
             for node in nodes:
-                sources = [source for source, _ in self._sources(node)]
+                sources = [source for source, _ in self._sources[node]]
                 if not after.isdisjoint(sources) or (node not in small and not inside.isdisjoint(sources)):
                     after.add(node)
             # A kernel needs what any of its nodes needs.
             waiting = {sets[node] for node in nodes if node in after}
             for node in nodes:
-                if sets[node] in waiting or not after.isdisjoint(source for source, _ in self._sources(node)):
+                if sets[node] in waiting or not after.isdisjoint(source for source, _ in self._sources[node]):
                     after.add(node)
             if newcomers := [node for node in nodes if node in small]:
                 if inside and after.isdisjoint(newcomers):
@@ -131,7 +132,7 @@ class Grouping:
             return [(x, None) for x in operands(node)]
         return [(read.base, feeder) for link in self._links[node] for read, feeder in zip(link.reads, link.feeders)]
 
-    def _sources(self, node: Node) -> list[tuple[Node, bool]]:
+    def _find_sources(self, node: Node) -> list[tuple[Node, bool]]:
         """The nodes that `node` reads, and whether it needs a later stage than each."""
         return [
             (x.producer, feeder is None and self.takes(x.producer)) for x, feeder in self._reads(node) if x.producer
@@ -140,7 +141,7 @@ class Grouping:
     def _find_stages(self) -> dict[Node, float]:
         """As early as can be, except that a link waits for its first reader if it can then be in that one's sweep."""
         stages: dict[Node, float] = {}
-        sources = {node: self._sources(node) for node in self.nodes}
+        sources = self._sources
         for node in self.nodes:
             stages[node] = max((stages[source] + later for source, later in sources[node]), default=0)
         latest: dict[Node, float] = {value.producer: math.inf for value in self.results if value.producer}

@@ -10,7 +10,7 @@ from ..rewrites.matching import long_axes, made_by, operands, reduced_axes
 from ..sizes.symbolic import hint, product, same_shape
 from .formulas import has_formula
 from .fusing import left_to_ort
-from .links import Setting, find_links, links_of, takes_product
+from .links import Setting, find_links, links_of
 from .views import Views, spread_from
 
 _CHEAP = frozenset(["Abs", "Add", "Cast", "Clip", "Greater", "Less", "Max", "Min", "Mul", "Neg", "Relu", "Sign", "Sub"])
@@ -104,36 +104,3 @@ def _fused_sum(b: Builder, x: Value, axes: list[int]) -> Value | None:
     """A sum, if a kernel is sure to take it."""
     node = b.reduce("Sum", x, axes, keepdims=True).producer if axes else None
     return node.outputs[0] if node and node.op == "ReduceSum" and links_of(node, Views([]), Setting.CLUSTER) else None
-
-
-def spell_out_small_ops(graph: Graph) -> None:
-    """Write small layers in the ops that a kernel takes, so that they keep no loop from becoming one.
-
-    The terms are ORT's own, so only the rounding changes.
-    """
-    b = graph.b
-
-    def layer(node: Node, x: Value, weights: Value, *bias: Value) -> Value | None:
-        x, weights = (
-            b.transpose(z, [*range(z.rank - 2), z.rank - 1, z.rank - 2]) if node.attrs.get(flag) else z
-            for z, flag in ((x, "transA"), (weights, "transB"))
-        )
-        if not takes_product(x, node.outputs[0], Setting.KERNEL):
-            return None
-        y = b.matmul(x, weights)
-        y = y * node.attrs["alpha"] if "alpha" in node.attrs else y
-        return y + bias[0] if bias else y
-
-    def rule(node: Node) -> Value | None:
-        inputs, y = operands(node), node.outputs[0]
-        if node.op in ("Gemm", "FusedMatMul") and node.attrs.keys() <= {"alpha", "transA", "transB"}:
-            return layer(node, *inputs) if min(x.rank for x in inputs[:2]) > 1 else None
-        if node.op not in ("Softmax", "LogSoftmax") or hint(y.size) > tuning.CACHED_TENSOR:
-            return None
-        axes = [node.attrs["axis"]]
-        shifted = inputs[0] - b.reduce("Max", inputs[0], axes, keepdims=True)
-        total = b.reduce("Sum", powers := b.Exp(shifted), axes, keepdims=True)
-        return powers / total if node.op == "Softmax" else shifted - b.Log(total)
-
-    if graph.has("Gemm", "FusedMatMul", "Softmax", "LogSoftmax") and not machine_code.obstacle():
-        graph.rewrite(rule)

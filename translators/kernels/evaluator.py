@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..ir import philox
 from .language import Access, Branch, Kernel, Push, Repeat, Size, Statement, Swap, Sweep, Term
 from .terms import number_of
 
@@ -19,6 +21,10 @@ def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _shift(shift: np.ufunc) -> Callable[..., np.ndarray]:
     return lambda x, count: shift(x, count & np.array(8 * x.itemsize - 1, x.dtype))
+
+
+def _philox(word: int, *operands: np.ndarray) -> np.ndarray:
+    return philox.rounds(operands[0], operands[1], operands[2], lambda x, op, y: _OPS[op](x, np.uint64(y)))[word]
 
 
 _OPS: dict[str, Any] = {
@@ -41,6 +47,7 @@ _OPS: dict[str, Any] = {
     "pow": np.power,
     "erf": np.vectorize(math.erf, otypes=[float]),
     "cast": lambda x: x,
+    **{f"philox{word}": partial(_philox, word) for word in range(4)},
 }
 
 

@@ -6,11 +6,13 @@ Each is accurate to a few roundings for results of any size, and passes NaN and 
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
+from ..ir import philox
 from .language import Access, Sweep, Term
-from .terms import Expression, Terms, where
+from .terms import KINDS, Expression, Terms, where
 
 _LN2 = Fraction("0.6931471805599453094172321214581765680755")
 _HALF_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459") / 2
@@ -125,6 +127,10 @@ def _erf(x: Expression) -> Expression:
     return where(size < 1, near, _with_sign((-tail).muladd(_exp(-(x * x)), 1), x))
 
 
+def _philox(word: int, key: Expression, low: Expression, high: Expression) -> Expression:
+    return philox.rounds(key, low, high, Expression.apply)[word]
+
+
 def _extreme(x: Expression, y: Expression, greatest: bool) -> Expression:
     """NaN if either is. Looking for it in one operand alone takes one instruction."""
     if x.number is not None:
@@ -147,6 +153,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Expression], int]] = {
     "sin": (lambda x: _wave(x, "sin", 0), 36),
     "cos": (lambda x: _wave(x, "cos", 1), 36),
     "erf": (_erf, 48),
+    **{f"philox{word}": (partial(_philox, word), 36) for word in range(4)},  # The four share their instructions.
 }
 _COSTS = {"constant": 0, "call": 200, "div": 4, "sqrt": 4} | {op: cost for op, (_, cost) in FUNCTIONS.items()}
 
@@ -154,6 +161,15 @@ _COSTS = {"constant": 0, "call": 200, "div": 4, "sqrt": 4} | {op: cost for op, (
 def cost(terms: Sequence[Term]) -> int:
     """Roughly, their instructions."""
     return sum([_COSTS.get(term.op, 1) for term in terms])
+
+
+def depth(terms: Sequence[Term]) -> int:
+    """Roughly, the most instructions on floats that wait for one another. Those on integers take little time."""
+    found: list[int] = []
+    for term in terms:
+        own = _COSTS.get(term.op, 1) if KINDS[term.dtype] == "f" and term.op != "call" else 0
+        found.append(own + max([found[index] for index in term.operands], default=0))
+    return max(found)
 
 
 def in_instructions(sweep: Sweep) -> Sweep:

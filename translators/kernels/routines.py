@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .. import tuning
-from .functions import cost
+from .functions import cost, depth
 from .language import Access, Buffer, Pick, Size, Split, Sweep, Term
 
 #: For each set of instructions. `portable` is SSE2 on x86-64 and NEON on Arm.
 VECTOR_BYTES = {"avx512": 64, "avx2": 32, "portable": 16}
 #: The rows of a product's tile, best first, for one and two vectors in each. Eight totals keep a processor busy.
 _ROWS = {1: (8, 7, 6, 5), 2: (5, 4, 6)}
-_LONG = 1024  # What a symbol is taken to be.
+_LONG = _MANY_TURNS = 1024  # What a symbol, and a loop's number of turns, are taken to be.
 
 
 class Tile(NamedTuple):
@@ -49,7 +49,9 @@ def as_call(
     sweep: Sweep, buffers: Sequence[Buffer], factors: Mapping[str, int], instructions: str, repeated: bool
 ) -> Call:
     """`factors` holds, for each symbol, a number that divides it. The sweep is `repeated` if it is in a loop."""
-    lanes, rows = _tiles(sweep, factors, VECTOR_BYTES[instructions])
+    work = math.prod(size if isinstance(size, int) else math.inf for size in sweep.sizes) * (cost(sweep.terms) + 1)
+    work *= _MANY_TURNS if repeated else 1
+    lanes, rows = _tiles(sweep, factors, VECTOR_BYTES[instructions], work >= tuning.WIDENED_INSTRUCTIONS)
     used = list(dict.fromkeys(access.buffer for access in sweep.accesses))
     arguments: list[Size] = list(used)
     names: dict[tuple[object, Size], str] = {}
@@ -81,13 +83,12 @@ def as_call(
         tuple(store._replace(access=general(store.access)) for store in sweep.stores),
         Split(sweep.split.axis),
     )
-    points = math.prod(size if isinstance(size, int) else math.inf for size in sweep.sizes)
-    optimized = repeated or points * (cost(sweep.terms) + 1) > tuning.UNOPTIMIZED_INSTRUCTIONS
+    optimized = repeated or work > tuning.UNOPTIMIZED_INSTRUCTIONS
     routine = Routine(instructions, optimized, shared, tuple(buffers[at].dtype for at in used), lanes, rows)
     return Call(routine, arguments, lengths.get(sweep.split.axis, 1))
 
 
-def _tiles(sweep: Sweep, factors: Mapping[str, int], vector_bytes: int) -> tuple[Tile, Tile | None]:
+def _tiles(sweep: Sweep, factors: Mapping[str, int], vector_bytes: int, hot: bool) -> tuple[Tile, Tile | None]:
     def tile(axis: int, most: int) -> Tile:
         size = sweep.sizes[axis]
         if isinstance(size, str):
@@ -104,7 +105,7 @@ def _tiles(sweep: Sweep, factors: Mapping[str, int], vector_bytes: int) -> tuple
     first = sweep.stores[0]
     kept = [at for at, stride in enumerate(first.access.strides) if stride != 0 and at != axis]
     if first.combine != "dot" or len(sweep.stores) > 1 or not kept:
-        return tile(axis, native), None
+        return tile(axis, _widened(sweep, axis, native, factors) if hot else native), None
     size, height = sweep.sizes[axis], sweep.sizes[kept[-1]]
     vectors = 2 if first.access.strides[axis] != 0 and isinstance(size, int) and size >= 2 * native else 1
     choices = [tile(kept[-1], count) for count in _ROWS[vectors]]
@@ -112,6 +113,16 @@ def _tiles(sweep: Sweep, factors: Mapping[str, int], vector_bytes: int) -> tuple
         choices = [each for each in choices if not each.ragged] or [Tile(kept[-1], 1)]
     waste = (lambda each: -height % each.length) if isinstance(height, int) else (lambda each: each.ragged)
     return tile(axis, vectors * native), min(choices, key=waste)
+
+
+def _widened(sweep: Sweep, axis: int, native: int, factors: Mapping[str, int]) -> int:
+    """Where each instruction waits for the one before, several registers take them side by side."""
+    size, longest, total = sweep.sizes[axis], depth(sweep.terms), cost(sweep.terms)
+    lanes = native * (
+        4 if longest >= 50 and total < 1.6 * longest else 2 if longest >= 20 and total < 4 * longest else 1
+    )
+    is_long = size >= 8 * lanes if isinstance(size, int) else len(sweep.sizes) == 1
+    return lanes if is_long else max(math.gcd(lanes, size if isinstance(size, int) else factors[size]), native)
 
 
 def _cost_along(sweep: Sweep, axis: int, most: int) -> float:

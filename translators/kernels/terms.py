@@ -34,6 +34,8 @@ def number_of(bits: int, dtype: str) -> Any:
 
 
 def bits_of(number: Any, dtype: str) -> int:
+    if KINDS[dtype] in "iu":
+        return int(number) % (1 << 8 * np.dtype(dtype).itemsize)
     with np.errstate(all="ignore"):
         array = np.array(number, dtype) if KINDS[dtype] == "f" else np.array(number).astype(dtype)
     return int(array.view(f"u{array.itemsize}"))

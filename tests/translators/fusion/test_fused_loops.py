@@ -134,3 +134,27 @@ def test_a_guard_in_a_kernel_sends_its_call_to_tensorflow():
             assert_close(f(xs), want, 1e-11)
         assert (tfbridge.stats().backend_runs, tfbridge.stats().tensorflow_runs) == (2, 1)
     assert is_whole(ops)
+
+
+def scattered(x):
+    row = tf.argmax(x[0])
+    return tf.tensor_scatter_nd_add(tf.tensor_scatter_nd_update(x, [[row]], x[1:2]), [[tf.argmin(x[2])]], x[:1])
+
+
+SMALL_OPS = {
+    "positions": lambda x: x + tf.cast(tf.argmax(tf.round(x), 0) * 10 + tf.argmin(tf.round(x), 1), x.dtype),
+    "scatters": scattered,
+    "cross entropy": lambda x: x + tf.nn.sparse_softmax_cross_entropy_with_logits(tf.argmin(x), x),
+    "running sums": lambda x: tf.cumsum(x, 0, exclusive=True) + tf.cumsum(x, 1, reverse=True),
+    "triangles": lambda x: tf.linalg.band_part(x, 1, -1) + tf.linalg.band_part(x, -1, 0) * 2,
+    "layer norm": lambda x: tf.nn.batch_normalization(x, *tf.nn.moments(x, [1], keepdims=True), None, None, 1e-3),
+    "layer": lambda x: tf.nn.bias_add(x @ numbers(5, 5, dtype=np.float32), numbers(5, dtype=np.float32)) * 2,
+    "moving slice": lambda x: x + tf.slice(tf.tile(x, [1, 2]), [0, tf.argmax(x[0], output_type=tf.int32)], [5, 5]),
+}
+
+
+@pytest.mark.parametrize("name", SMALL_OPS)
+def test_small_ops_keep_no_loop_from_being_one_kernel(name):
+    usual, odd = numbers(3, 5, 5, dtype=np.float32) * 2, numbers(3, 5, 5, dtype=np.float32)
+    odd[0, 0, 0], odd[1, 0, 3], odd[2, 4, 1] = np.nan, np.inf, -np.inf
+    assert is_whole(check(lambda xs: tf.map_fn(SMALL_OPS[name], xs), [usual], [odd]))

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import random
+from functools import reduce
 from unittest import mock
 
 import numpy as np
@@ -65,6 +66,7 @@ STEPS = [
     lambda rng, x, y, axis: rng.choice([tf.add, tf.subtract, tf.multiply, tf.maximum])(x, y[along(axis, slice(1))]),
     lambda rng, x, y, axis: tf.where(rng.choice([x < y, tf.math.is_nan(y) | (x >= 1)]), tf.floor(x), -tf.abs(y)),
     lambda rng, x, y, axis: through_integers(rng, x, y),
+    lambda rng, x, y, axis: reduce(lambda z, _: tf.abs(z - y) * 0.5, range(rng.choice([8, 20])), x),
     lambda rng, x, y, axis: tf.cast(tf.cast(x, rng.choice([tf.float32, tf.float64, tf.float16])), x.dtype) + y,
     lambda rng, x, y, axis: x - tf.reduce_sum(whole(y), rng.sample(range(3), rng.randint(1, 3)), keepdims=True),
     lambda rng, x, y, axis: x * rng.choice([tf.reduce_max, tf.reduce_min])(y, axis, keepdims=True),
@@ -81,6 +83,9 @@ STEPS = [
     lambda rng, x, y, axis: whole(tf.matmul(whole(x), whole(y), transpose_b=True)) @ whole(x),
     lambda rng, x, y, axis: x + tf.cast(tf.range(tf.shape(x)[0]), x.dtype)[:, None, None],
     lambda rng, x, y, axis: tf.scan(lambda total, row: total + whole(row), x, tf.zeros(x.shape[1:], x.dtype)),
+    lambda rng, x, y, axis: (
+        x + tf.random.stateless_uniform(tf.shape(x), tf.cast(whole(y[0, 0, 0]), tf.int32) + [0, 1], dtype=x.dtype)
+    ),
     looped,
 ]
 
@@ -148,6 +153,7 @@ def test_random_programs(seed):
     with (
         mock.patch.object(tuning, "TASK_INSTRUCTIONS", rng.choice([500, tuning.TASK_INSTRUCTIONS])),
         mock.patch.object(tuning, "REORDERED_GRID", rng.choice([0, tuning.REORDERED_GRID])),
+        mock.patch.object(tuning, "WIDENED_INSTRUCTIONS", rng.choice([0, tuning.WIDENED_INSTRUCTIONS])),
         mock.patch.object(compiler, "translate", noting),
         bridged(),
     ):
