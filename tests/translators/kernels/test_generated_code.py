@@ -84,7 +84,7 @@ STEPS = [
     lambda rng, x, y, axis: x + tf.cast(tf.range(tf.shape(x)[0]), x.dtype)[:, None, None],
     lambda rng, x, y, axis: tf.scan(lambda total, row: total + whole(row), x, tf.zeros(x.shape[1:], x.dtype)),
     lambda rng, x, y, axis: (
-        x + tf.random.stateless_uniform(tf.shape(x), tf.cast(whole(y[0, 0, 0]), tf.int32) + [0, 1], dtype=x.dtype)
+        x + tf.random.stateless_uniform(tf.shape(x), [tf.cast(whole(y[0, 0, 0]), tf.int32), 1], dtype=x.dtype)
     ),
     looped,
 ]
