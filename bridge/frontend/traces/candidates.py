@@ -12,7 +12,7 @@ from ...runtime import warm_ups
 from ..calls import eager
 from ..graphs import plugin
 
-_COST_IN_CALLS, _FIXED_COST = 16, 0.03  # Watching, tracing and checking take this many eager calls, and these seconds.
+_COST_IN_CALLS, _FIXED_COST = 12, 0.03  # Watching, tracing and checking take this many eager calls, and these seconds.
 _LOADING_COST = 0.03
 _GAIN = 0.8  # The share of an eager call that a trace saves, before any backend does.
 _FEWEST_CALLS = 8

@@ -8,7 +8,6 @@ Python needs that, as for `range` or a float.
 
 import operator
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
@@ -35,6 +34,13 @@ def asker() -> Origin:
     """On whose behalf the code that called us works."""
     frame = _asking_frame()
     return Origin.TENSORFLOW if frame is None else origins.of_frame(frame)
+
+
+def _is_within(function: str) -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_name != function:
+        frame = frame.f_back
+    return frame is not None
 
 
 def _place() -> str:
@@ -87,7 +93,9 @@ class Condition(NamedTuple):
 class OpenSizes:
     """Those of one trace, which this thread is making."""
 
-    def __init__(self, inputs: Sequence[Any], evaluator: Evaluator) -> None:
+    def __init__(self, inputs: Sequence[Any], evaluator: Evaluator, checks_shapes: bool) -> None:
+        """If the real call never ran `set_shape`, then it is a hint for graphs alone, and `checks_shapes` is false."""
+        self._checks_shapes = checks_shapes
         self.conditions: list[Condition] = []
         self.refusal: str | None = None  # Code may have caught the exception.
         self.is_tracing = False
@@ -116,7 +124,7 @@ class OpenSizes:
         def set_shape(tensor: Any, shape: Any) -> None:
             """In a graph TensorFlow takes this on trust. In eager mode it checks."""
             wanted = tf.TensorShape(shape)
-            is_a_hint = tensor.graph is not self._graph and asker() is Origin.KERAS  # For its loops' variables.
+            is_a_hint = not self._checks_shapes or (tensor.graph is not self._graph and asker() is Origin.KERAS)
             if (
                 not is_a_hint
                 and _STATIC_SHAPE(tensor).rank is not None
@@ -197,6 +205,8 @@ class OpenSizes:
         """An integer in place of a `Size`, at the price of a condition."""
         if type(value) is not Size:
             return value
+        if self.is_tracing and self._has_open_inputs and not _is_of_inputs(value):
+            self.refuse("needs the value of a size")  # Only by running could the trace tell whether it fits.
         self.decide(operator.eq, value, example := self.example(value))
         return example
 
@@ -331,7 +341,7 @@ class OpenShape(graph_mode.ComputedShape):
         first = next(each for each in self._sizes if type(each) is Size)
         if not first._is_a_tensor():
             return self._sizes
-        if any(frame.f_code.co_name == "ensure_shape" for frame, _ in traceback.walk_stack(sys._getframe())):
+        if _is_within("ensure_shape"):
             return tuple(map(first._sizes.settled, self._sizes))  # It would not check a None.
         return tuple(None if type(each) is Size else each for each in self._sizes)
 

@@ -21,7 +21,7 @@ _PACKAGES = {
     name: origin
     for origin, names in {
         Origin.PROGRAM: "tfbridge.tensor tfbridge.numeric tfbridge.linalg",  # They compute for it.
-        Origin.BRIDGE: "tfbridge",
+        Origin.BRIDGE: "tfbridge tfbridge.passes tfbridge.translators",
         Origin.TENSORFLOW: "tensorflow google.protobuf wrapt opt_einsum ml_dtypes gast astunparse",
         Origin.KERAS: "keras tf_keras",
         Origin.PURE: "numpy optree packaging abc _py_abc collections _collections_abc contextlib copy copyreg "
@@ -47,9 +47,10 @@ def of_code(code: CodeType) -> Origin:
 
 
 def of_frame(frame: FrameType) -> Origin:
-    """Generated code, such as a dataclass's, belongs to its module."""
-    if frame.f_code.co_filename != "<string>":
-        return _of_file(frame.f_code.co_filename)
+    """Generated code, such as a dataclass's or AutoGraph's, belongs to its module."""
+    path = frame.f_code.co_filename
+    if path != "<string>" and "__autograph_generated_file" not in path:
+        return _of_file(path)
     module = str(frame.f_globals.get("__name__"))
     return Origin.PURE if module.startswith("namedtuple_") else of_module(module)
 

@@ -69,7 +69,7 @@ _EFFECTS = {
         (r"framework/random_seed\.py", "set_seed|set_random_seed|get_seed", "draws random numbers"),
         (r"framework/config\.py", "(set|reset|enable|disable|get)_.*", "uses TensorFlow's configuration"),
         (r"lib/io/.*|(checkpoint|saved_model)/(checkpoint|save|load)\.py", ".*", "uses files"),
-        (r"data/ops/(dataset|iterator)_ops?\.py", ".*", "uses a dataset"),
+        (r"data/ops/(dataset|iterator)_ops?\.py", "__init__|__iter__|__next__|get_next.*", "uses a dataset"),
         (r"ops/script_ops\.py", ".*", "calls Python from an op"),
     ),
     Origin.SYSTEM: (
@@ -89,12 +89,12 @@ VALUE_READS = frozenset(
 #: TensorFlow's objects whose methods change them in Python.
 KEEP_PYTHON_STATE = (tf.TensorArray, tf.GradientTape, tf.autodiff.ForwardAccumulator, tf.Graph)
 
-_TF_FUNCTION = type(tf.function(lambda: None))
+TF_FUNCTION = type(tf.function(lambda: None))
 
 
 def retraces(item: Any) -> bool:
     """Whether it is a `tf.function` of the program's, which runs its Python again for a new shape."""
-    if not issubclass(type(item), _TF_FUNCTION) or item.input_signature is not None:
+    if not issubclass(type(item), TF_FUNCTION) or item.input_signature is not None:
         return False
     return not keras.is_own(item.python_function)
 

@@ -35,6 +35,7 @@ _INTERPRETERS = re.compile(
     "__(dict|weakref|doc|class|module|builtins|globals|spec|loader|path|annotations|slotnames|warningregistry)__|_abc_impl"
     "|_tfbridge_.*"
 )
+_SELF_CONTAINED = ("inspect", "logging", "weakref", "numpy")  # What libraries keep in their objects decides no answer.
 _PROXY = getattr(wrapt, "BaseObjectProxy", wrapt.ObjectProxy)
 _CACHE = type(functools.cache(len))
 
@@ -271,11 +272,10 @@ class Reach:
         kind = type(item)
         self._push(kind, kind.__qualname__, False)
         origin = origins.of_module(kind.__module__)
-        is_of_no_concern = origin in (Origin.TENSORFLOW, Origin.BRIDGE) or kind.__module__ in (
-            "inspect",
-            "logging",
-            "weakref",
-        )
+        is_of_no_concern = origin in (Origin.TENSORFLOW, Origin.BRIDGE) or kind.__module__ in _SELF_CONTAINED
+        if origin is Origin.TENSORFLOW and callable(item) and not issubclass(kind, purity.TF_FUNCTION):
+            for value in filter(callable, getattr(item, "__dict__", {}).values()):  # A decorator's.
+                self._push(value, source, False)
         if issubclass(kind, _thread._local) or (is_of_no_concern and not strict and not issubclass(kind, list)):
             return
         if id(item) not in self._parts and kind.__dictoffset__ and kind is not _CACHE:

@@ -23,6 +23,7 @@ from .tracer import Attempt, Pattern, Traced
 _MOST_FAMILIES, _MOST_TRACES, _MOST_SHAPES = 32, 16, 4096
 _CALLS_TO_SEE_SIZES = 3  # Under `auto`, before a family's first trace.
 _CALLS_THAT_REPAY = 100
+_FAILURES_ALLOWED, _SETBACKS_OF_A_LOSER = 3, 4
 _FIRST_COMPARISON = 16  # The call of a trace at which its time is first compared with Python's.
 
 _attempting = threads.Lock()
@@ -37,7 +38,8 @@ def _forget_attempts() -> None:
 class _StandIn:
     def __init__(self, traced: Traced, context: Any) -> None:
         self.traced, self.context = traced, context  # Keras's, as the call leaves it.
-        self.calls, self.next_comparison, self.shortest = 0, _FIRST_COMPARISON, float("inf")
+        self.calls = self.failures = 0
+        self.next_comparison, self.shortest = _FIRST_COMPARISON, float("inf")
         self._fits: dict[Pattern, bool] = {}
 
     def fits(self, shapes: Pattern) -> bool:
@@ -74,7 +76,7 @@ class StandIns:
         self._name, self._tally, self._explain, self._covering = name, tally, explain, covering
         self._families: dict[Hashable, _Family] = {}
 
-    def call(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], may_trace: bool = True) -> Any:
         start, context = perf_counter(), keras.call_context()
         try:
             if context is None:
@@ -92,7 +94,9 @@ class StandIns:
             try:
                 outputs = stand_in.traced.function(*leaves)
             except tf.errors.OpError:  # Python raises it in its own words, or catches it.
-                return self._covering(fn, args, kwargs)
+                result = self._covering(fn, args, kwargs)
+                self._note_failure(family, stand_in, shapes)
+                return result
             if not stand_in.traced.says_if_it_fits or outputs[-1]:
                 stand_in.calls, stand_in.shortest = stand_in.calls + 1, min(stand_in.shortest, perf_counter() - start)
                 if stand_in.calls >= stand_in.next_comparison:
@@ -100,7 +104,7 @@ class StandIns:
                 keras.set_call_context(stand_in.context)
                 return structures.build(stand_in.traced.result, outputs)
             stand_in.note_fit(shapes, False)
-        return self._call_eagerly(family, shapes, fn, args, kwargs)
+        return self._call_eagerly(family, shapes, fn, args, kwargs) if may_trace else self._covering(fn, args, kwargs)
 
     def _new_family(self, key: Hashable) -> _Family:
         if len(self._families) >= _MOST_FAMILIES:  # Arguments that are new each time must not push the others out.
@@ -120,6 +124,16 @@ class StandIns:
                         family.tally.setbacks = 0
         return None
 
+    def _note_failure(self, family: _Family, stand_in: _StandIn, shapes: Pattern) -> None:
+        """The trace has raised, and Python has not."""
+        stand_in.failures += 1
+        if stand_in.traced.says_if_it_fits and stand_in.calls:  # It failed before it could say so.
+            stand_in.note_fit(shapes, False)
+        elif stand_in.failures > stand_in.calls + _FAILURES_ALLOWED:
+            self._drop(family, stand_in)
+            family.tally.setbacks += _SETBACKS_OF_A_LOSER
+            self._explain("its trace mostly raises")
+
     def _drop(self, family: _Family, stand_in: _StandIn) -> None:
         family.stand_ins = [each for each in family.stand_ins if each is not stand_in]
 
@@ -133,7 +147,7 @@ class StandIns:
             and min(_seconds(call), _seconds(call)) < shortest
         ):
             self._drop(family, stand_in)
-            family.tally.setbacks += 4
+            family.tally.setbacks += _SETBACKS_OF_A_LOSER
             self._explain("its trace was slower")
 
     def _call_eagerly(self, family: _Family, shapes: Pattern, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -144,7 +158,7 @@ class StandIns:
                 result, stand_in = self._attempt(family, pattern, shapes, fn, args, kwargs)
             finally:
                 lock.release()
-            return self.call(fn, args, kwargs) if stand_in and warm_ups.on_this_thread() else result
+            return self.call(fn, args, kwargs, False) if stand_in and warm_ups.on_this_thread() else result
         start = perf_counter()
         result = fn(*args, **kwargs) if family.is_refused else self._covering(fn, args, kwargs)
         family.tally.add(seconds := perf_counter() - start)

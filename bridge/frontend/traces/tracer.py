@@ -106,7 +106,7 @@ class Attempt:
 
         def body(*inputs: Any) -> list[Any]:
             evaluator = graphs.Evaluator(inputs, self._values)
-            sizes = OpenSizes(inputs, evaluator)
+            sizes = OpenSizes(inputs, evaluator, self._watcher.has_run("set_shape", ("framework/ops.py",)))
             try:
                 results = self._run(inputs, sizes)
             except Stop:

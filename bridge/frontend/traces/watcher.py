@@ -4,6 +4,7 @@ The program's own code is followed instruction by instruction, so that the trace
 """
 
 import dis
+import enum
 import gc
 import re
 import sys
@@ -29,7 +30,13 @@ Path = dict[int, Counter[tuple[int, int]]]  # For each code: how often one instr
 
 _COPIERS = frozenset(["copy", "deepcopy", "asdict", "astuple", "replace"])  # They read every attribute.
 _QUESTIONS = purity.VALUE_READS | {"executing_eagerly"}
-_UNKNOWN: Any = object()
+
+
+class _Look(enum.Enum):
+    """When to look at code as it starts, after the first time."""
+
+    ALWAYS = enum.auto()
+    UNLESS_A_LIBRARY_CALLS = enum.auto()
 
 
 class Stop(BaseException):
@@ -40,15 +47,18 @@ class Watcher:
     def __init__(self, reach: Reach, arrays: list[np.ndarray]) -> None:
         self.refusal: str | None = None
         self.asks_if_eager = False
-        self.stores: list[tuple[CodeType, dis.Instruction]] = []
+        self.stores: dict[tuple[CodeType, int | None], None] = {}  # Their lines, in order.
         self._reach, self._arrays = reach, arrays
         self._codes: dict[int, CodeType] = {}  # All that has run. This keeps their ids apart.
         self._programs: dict[int, CodeType] = {}
+        self._globals: dict[int, dict[str, Any]] = {}
         self._tensorflows: list[tuple[dict[str, Any], CodeType]] = []
-        self._entries: dict[int, Any] = {}  # What to do when each code starts.
+        self._libraries: set[int] = set()  # TensorFlow's and Keras's.
+        self._looks: dict[int, _Look | None] = {}
         self._path: Path = {}
         self._real_path: Path | None = None
-        self._has_control_flow = self._is_paused = False
+        self._has_control_flow = False
+        self._pauses: set[str] = set()  # Why what runs now is no part of the call.
         self._thread = threads.get_ident()
 
     @contextmanager
@@ -86,7 +96,7 @@ class Watcher:
 
     def place_of_change(self, source: str) -> str:
         """A line that names what has changed, if there is one: of a store, if possible."""
-        stores = [(code, instructions.line_at(code, each.offset)) for code, each in reversed(self.stores)]
+        stores = list(reversed(self.stores))
         for name in reversed(re.findall(r"[^\W\d]\w*", source)):
             lines = [(code, line) for code in self._programs.values() for line in instructions.lines_with(code, name)]
             if lines:
@@ -98,18 +108,23 @@ class Watcher:
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        entries = self._entries
+        looks, libraries, always = self._looks, self._libraries, _Look.ALWAYS
 
         def on_call(frame: FrameType, event: str, _: Any) -> Tracer:
-            if entries.get(id(frame.f_code), _UNKNOWN) is None or self._is_paused:
+            look = looks.get(id(frame.f_code), always)
+            if look is None or self._pauses:
+                return None
+            if look is not always and frame.f_back and id(frame.f_back.f_code) in libraries:
                 return None
             return self._safely(self._enter, frame)
 
-        def pause(phase: str, _: Any) -> None:  # What the garbage collector runs is no part of the call.
-            self._is_paused |= phase == "start" and threads.get_ident() == self._thread
+        def pause(phase: str, _: Any) -> None:
+            if phase == "start" and threads.get_ident() == self._thread:
+                self._pauses.add("garbage")
 
         def resume(phase: str, _: Any) -> None:
-            self._is_paused &= phase == "start" or threads.get_ident() != self._thread
+            if phase == "stop":
+                self._pauses.discard("garbage")
 
         gc.callbacks.insert(0, pause), gc.callbacks.append(resume)  # type: ignore[func-returns-value]
         sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if some frame has asked before.
@@ -143,17 +158,18 @@ class Watcher:
         origin = origins.of_frame(frame)
         by_the_program = caller is not None and caller.f_trace is not None and caller.f_trace_opcodes
         if id(code) not in self._codes:
-            if origin in (Origin.PROGRAM, Origin.SYSTEM) and _handles_a_signal(frame):
-                self._is_paused = True
+            is_dispatcher = origin is Origin.BRIDGE and code.co_filename.endswith("dispatcher.py")
+            if is_dispatcher or (origin in (Origin.PROGRAM, Origin.SYSTEM) and _handles_a_signal(frame)):
+                self._pauses.add("frame")
                 return self._until_it_returns
             self._meet(frame, origin)
         if origin is Origin.PROGRAM or (origin is Origin.SYSTEM and by_the_program):
             return self._follow(frame, by_the_program and caller is frame.f_back)
-        if by_the_program and origin is Origin.TENSORFLOW and code.co_name in _QUESTIONS:
+        if by_the_program and _is_a_question(code, origin):
             self._check_question(code, caller)
         elif origin is Origin.KERAS and code.co_name == keras.READS_SETTING:
             self._reach.add_setting(frame.f_locals[code.co_varnames[0]])
-        elif by_the_program and origin is Origin.PURE and code.co_name in _COPIERS:
+        elif by_the_program and _is_a_copier(code, origin):
             self._reach.add_all_names()
         return self._on_line_that_may_warn if origin is Origin.KERAS and "warn" in code.co_names else None
 
@@ -171,16 +187,18 @@ class Watcher:
             self._reach.add_globals(frame, code.co_names, False)
         if origin is not Origin.SYSTEM:
             self._reach.add_code(code)
-        needs_a_look = {
-            Origin.BRIDGE: False,
-            Origin.TENSORFLOW: code.co_name in _QUESTIONS,
-            Origin.KERAS: "warn" in code.co_names or code.co_name == keras.READS_SETTING,
-            Origin.PURE: code.co_name in _COPIERS,
-        }
-        self._entries[id(code)] = needs_a_look.get(origin, True) or None
+        if origin in (Origin.TENSORFLOW, Origin.KERAS):
+            self._libraries.add(id(code))
+        if origin is Origin.PROGRAM or (origin is Origin.KERAS and _may_warn_or_read_a_setting(code)):
+            self._looks[id(code)] = _Look.ALWAYS
+        elif origin is Origin.SYSTEM or _is_a_question(code, origin) or _is_a_copier(code, origin):
+            self._looks[id(code)] = _Look.UNLESS_A_LIBRARY_CALLS
+        else:
+            self._looks[id(code)] = None
 
     def _until_it_returns(self, frame: FrameType, event: str, _: Any) -> Tracer:
-        self._is_paused = event != "return"
+        if event == "return":
+            self._pauses.discard("frame")
         return self._until_it_returns
 
     def _on_line_that_may_warn(self, frame: FrameType, event: str, _: Any) -> Tracer:
@@ -205,6 +223,8 @@ class Watcher:
         if id(code) not in self._programs:
             self._programs[id(code)] = code
             self._reach.add_code(code)
+        if self._globals.setdefault(id(code), frame.f_globals) is not frame.f_globals:
+            raise Refusal("runs with two sets of globals")
         if not by_the_program:  # A library hands over what it holds for the program.
             for name, value in frame.f_locals.items():
                 self._adopt(value, name)
@@ -242,10 +262,12 @@ class Watcher:
             in_control_flow = graph_mode.is_branch_or_loop(tf.compat.v1.get_default_graph())
             self._has_control_flow |= in_control_flow
             is_new = edge not in self._real_path.get(id(frame.f_code), ())
-            if is_new and (not in_control_flow or instructions.may_store(instruction)):
+            if is_new and not in_control_flow:
                 raise Refusal("takes another path when it is traced")
+            if in_control_flow and instructions.may_store(instruction):
+                raise Refusal("stores something within a branch or a loop, which a trace runs just once")
         elif instructions.may_store(instruction):
-            self.stores.append((frame.f_code, instruction))
+            self.stores[frame.f_code, instructions.line_at(frame.f_code, instruction.offset)] = None
         if operation.endswith(("_ATTR", "_METHOD")) or operation == "IMPORT_FROM":
             if name in purity.IMPURE_METHODS:
                 raise Refusal(f"uses {name}")
@@ -272,6 +294,19 @@ class Watcher:
                     np.may_share_memory(value, a) for a in self._arrays + reach.arrays
                 ):
                     raise Refusal("may change an array in place")
+
+
+def _may_warn_or_read_a_setting(code: CodeType) -> bool:
+    return "warn" in code.co_names or code.co_name == keras.READS_SETTING
+
+
+def _is_a_question(code: CodeType, origin: Origin) -> bool:
+    is_of_a_tensor = not code.co_filename.endswith(("tensor_shape.py", "dtypes.py"))
+    return origin is Origin.TENSORFLOW and code.co_name in _QUESTIONS and is_of_a_tensor
+
+
+def _is_a_copier(code: CodeType, origin: Origin) -> bool:
+    return origin is Origin.PURE and code.co_name in _COPIERS
 
 
 def _handles_a_signal(frame: FrameType) -> bool:

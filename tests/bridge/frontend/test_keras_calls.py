@@ -347,3 +347,6 @@ def test_a_grouped_convolution_is_taken_from_xla():
         f = tf.function(lambda x: model(x))
         f(x)
         assert runs(f, x) == 1 and tfbridge.report().functions[0].path == "direct"
+        tfbridge.warm_up(model, x), tfbridge.warm_up(model, x), tfbridge.reset_stats()
+        assert_close(model(x), f(x))
+        assert (tfbridge.stats().backend_runs, tfbridge.stats().graphs) == (2, 0), reasons()

@@ -336,7 +336,16 @@ def a_branch_on_the_kind_of_tensor():
     return lambda x: x + 1 if tf.is_symbolic_tensor(x) else x + 1.0000001, lambda: None
 
 
-@refused("takes another path")
+@refused("within a branch")
+def a_note_of_the_branch_taken():
+    def fn(x):
+        taken = []
+        return tf.cond(x[0, 0] * X[0, 0] > 0, lambda: taken.append(1) or x, lambda: -x) + len(taken)
+
+    return fn, lambda: None
+
+
+@refused("within a branch")
 def an_effect_in_the_other_branch():
     seen = []
     return lambda x: tf.cond(x[0, 0] < 99, lambda: x, lambda: seen.append(1) or x), lambda: len(seen)
@@ -484,6 +493,12 @@ def asserting(x):
 def test_a_graph_drops_no_error_and_no_nan(fn, bad):
     with bridged():
         assert check(fn, *(tf.constant([0.0, each]) for each in (1, 1, 0.5, bad)))[0] >= 1
+
+
+def test_a_trace_that_mostly_raises_is_dropped():
+    with bridged():
+        check(caught, X, *[X * np.nan] * 7)
+        assert "mostly raises" in reasons()
 
 
 def test_arguments_and_results_keep_their_structure():
