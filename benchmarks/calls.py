@@ -36,8 +36,25 @@ def convnext() -> Benchmark:
     return keras.applications.ConvNeXtTiny(weights=None, classifier_activation=None), 128 + 50 * noise(1, 224, 224, 3)
 
 
+class Block(keras.layers.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.convolution, self.norm = keras.layers.Conv2D(32, 3, padding="same"), keras.layers.BatchNormalization()
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return x + keras.ops.relu(self.norm(self.convolution(x)))
+
+
+def own_layers() -> Benchmark:
+    keras.utils.set_random_seed(0)
+    stem, pool = keras.layers.Conv2D(32, 3, 2), keras.layers.Lambda(lambda x: tf.reduce_mean(x, (1, 2)))
+    blocks = [Block() for _ in range(12)]
+    return keras.Sequential([keras.Input((32, 32, 3)), stem, *blocks, pool]), noise(1, 32, 32, 3)
+
+
 WORKLOADS = {
     **{f"MobileNetV2-{way.__name__.lower()}": way(SUITE["MobileNetV2"]) for way in (Eager, Predict, Signature)},
     **{f"MLP-{way.__name__.lower()}": way(SUITE["MLP"]) for way in (Eager, Predict)},
+    **{f"OwnLayers-{way.__name__.lower()}": way(own_layers) for way in (Eager, Predict)},
     "ConvNeXtTiny": Function(convnext),
 }

@@ -20,6 +20,7 @@ from ..calls import eager
 _DEFAULT_BATCH = 32
 _OPTIONS = frozenset(["x", "batch_size", "verbose", "callbacks", "steps"])
 _MOST_FEEDS = 16
+_TF_FUNCTION = type(tf.function(lambda: None))
 
 _feeds: dict[Any, "_Feed"] = {}  # Those that no call is using, by what they give.
 
@@ -118,7 +119,11 @@ class _Prediction:
         """It turns the arrays of one batch into the argument of `predict_function`."""
         if self._is_old:
             return _fed([(batch, *each.shape[1:]) for each in self._arrays], self._arrays, self._element)
-        return nullcontext(lambda arrays: [self._element([tf.constant(each) for each in arrays])])
+        return nullcontext(self._tensors)
+
+    def _tensors(self, arrays: list[np.ndarray]) -> Any:
+        converts_them = type(self._model.predict_function) is _TF_FUNCTION
+        return [self._element(arrays if converts_them else [tf.constant(each) for each in arrays])]
 
     def _callback_list(self, callbacks: Any, verbose: Any, steps: int) -> Any:
         kind = self._keras.callbacks.CallbackList
@@ -133,8 +138,8 @@ class _Prediction:
 
     def _joined(self, results: list[Any]) -> Any:
         def join(*parts: Any) -> Any:
-            is_dense = all(type(each) is private.EagerTensor and each.ndim for each in parts)
-            if is_dense and (len(parts) == 1 or len({tuple(each.shape)[1:] for each in parts}) == 1):
+            is_dense = all(type(each) is private.EagerTensor and private.shape_tuple(each) for each in parts)
+            if is_dense and (len(parts) == 1 or len({private.shape_tuple(each)[1:] for each in parts}) == 1):
                 return np.concatenate([np.asarray(each) for each in parts]) if len(parts) > 1 else parts[0].numpy()
             whole = private_keras.joined(list(parts), self._is_old)
             if self._is_old:

@@ -115,6 +115,9 @@ def _invites_a_rewrite(op: Any, at: int) -> bool:
     if op.type == "Mul":  # A product with a constant 0 becomes a constant, even that of a NaN.
         value = 0 if source.type == "ZerosLike" else tf.get_static_value(op.inputs[at])
         return value is not None and not np.any(value) and tf.get_static_value(op.inputs[1 - at]) is None
+    if op.type == "AddV2" and source.type == "BiasAdd":  # It would swap in a constant that is no bias, and then fail.
+        value = tf.get_static_value(op.inputs[1 - at])
+        return value is not None and np.ndim(value) > 1 and value.shape[-1] == 1
     if op.type in ("ArgMax", "ArgMin"):  # It would skip the function, and so its ties.
         return source.type in _MONOTONIC
     return bool(op.type == "Log" and source.type == "Softmax")  # It would be finite where that underflows.

@@ -39,7 +39,9 @@ class Listing:
             if each.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
                 self._note_names(code, at, each)
         self.every_time = {
-            at for at, each in self.at.items() if each.offset in self.computed_names or is_in_place(each) or may_store(each)
+            at
+            for at, each in self.at.items()
+            if each.offset in self.computed_names or is_in_place(each) or may_store(each)
         }
 
     def is_relative_import(self, instruction: dis.Instruction) -> bool:

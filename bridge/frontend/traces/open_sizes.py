@@ -205,8 +205,6 @@ class OpenSizes:
         """An integer in place of a `Size`, at the price of a condition."""
         if type(value) is not Size:
             return value
-        if self.is_tracing and self._has_open_inputs and not _is_of_inputs(value):
-            self.refuse("needs the value of a size")  # Only by running could the trace tell whether it fits.
         self.decide(operator.eq, value, example := self.example(value))
         return example
 

@@ -3,6 +3,7 @@
 import copy
 from collections import deque
 from collections.abc import Callable, Hashable
+from itertools import chain
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -40,12 +41,13 @@ class _StandIn:
         self.traced, self.context = traced, context  # Keras's, as the call leaves it.
         self.calls = self.failures = 0
         self.next_comparison, self.shortest = _FIRST_COMPARISON, float("inf")
+        self.has_run_in_vain = False
         self._fits: dict[Pattern, bool] = {}
 
     def fits(self, shapes: Pattern) -> bool:
         fits = self._fits.get(shapes)
         if fits is None:
-            self.note_fit(shapes, fits := self.misfit(shapes) is None)
+            self._note_fit(shapes, fits := self.misfit(shapes) is None)
         return fits
 
     def misfit(self, shapes: Pattern) -> str | None:
@@ -54,7 +56,11 @@ class _StandIn:
         failed = next((each for each in self.traced.conditions if not each.holds_for(shapes)), None)
         return failed and f"{failed.place} depends on a size that has changed"
 
-    def note_fit(self, shapes: Pattern, fits: bool) -> None:
+    def note_run_in_vain(self, shapes: Pattern) -> None:
+        self.has_run_in_vain = True
+        self._note_fit(shapes, False)
+
+    def _note_fit(self, shapes: Pattern, fits: bool) -> None:
         if len(self._fits) >= _MOST_SHAPES:
             self._fits = {}
         self._fits[shapes] = fits
@@ -76,7 +82,9 @@ class StandIns:
         self._name, self._tally, self._explain, self._covering = name, tally, explain, covering
         self._families: dict[Hashable, _Family] = {}
 
-    def call(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], may_trace: bool = True) -> Any:
+    def call(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], may_trace: bool = True
+    ) -> Any:
         start, context = perf_counter(), keras.call_context()
         try:
             if context is None:
@@ -103,7 +111,7 @@ class StandIns:
                     self._compare(family, stand_in, lambda: self._covering(fn, args, kwargs))
                 keras.set_call_context(stand_in.context)
                 return structures.build(stand_in.traced.result, outputs)
-            stand_in.note_fit(shapes, False)
+            stand_in.note_run_in_vain(shapes)
         return self._call_eagerly(family, shapes, fn, args, kwargs) if may_trace else self._covering(fn, args, kwargs)
 
     def _new_family(self, key: Hashable) -> _Family:
@@ -127,8 +135,10 @@ class StandIns:
     def _note_failure(self, family: _Family, stand_in: _StandIn, shapes: Pattern) -> None:
         """The trace has raised, and Python has not."""
         stand_in.failures += 1
-        if stand_in.traced.says_if_it_fits and stand_in.calls:  # It failed before it could say so.
-            stand_in.note_fit(shapes, False)
+        if stand_in.traced.says_if_it_fits and None in chain(
+            *stand_in.traced.pattern
+        ):  # It failed before it could say so.
+            stand_in.note_run_in_vain(shapes)
         elif stand_in.failures > stand_in.calls + _FAILURES_ALLOWED:
             self._drop(family, stand_in)
             family.tally.setbacks += _SETBACKS_OF_A_LOSER
@@ -181,7 +191,8 @@ class StandIns:
         result = self._covering(attempt.call, (), {})
         family.pattern = pattern
         try:
-            wanted = shapes if pattern == family.failed_pattern else pattern
+            is_hopeless = pattern == family.failed_pattern or sum(each.has_run_in_vain for each in family.stand_ins) > 1
+            wanted = shapes if is_hopeless else pattern
             traced, why_fixed = self._covering(attempt.trace, (wanted, shapes), {})
         except Exception as error:
             self._refuse(family, error)

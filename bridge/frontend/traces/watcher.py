@@ -3,7 +3,6 @@
 The program's own code is followed instruction by instruction, so that the trace can be held to the same path.
 """
 
-import dis
 import enum
 import gc
 import re

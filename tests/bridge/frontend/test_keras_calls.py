@@ -240,7 +240,7 @@ def test_an_open_size_skips_no_branch_and_no_error(k):
         runs(model, floats(1, 5, 40, 3))
         for shape in ((1, 2, 6), (1, 3, 4), (1, 4, 3)):
             tfbridge.warm_up(dense, floats(*shape))
-        assert runs(dense, floats(1, 6, 2)) == 1
+        assert runs(dense, floats(1, 6, 2)) == 1, reasons()
         with pytest.raises(ValueError, match="incompatible"):
             dense(floats(1, 6, 3))
 

@@ -11,6 +11,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import inspect
 import io
 import itertools
 import logging
@@ -37,7 +38,7 @@ from tfbridge import ledger
 from tfbridge.frontend.traces import stand_ins, tracer
 
 X = tf.constant(floats(4, 6))
-GAIN = 1.0
+GAIN, BIAS = 1.0, tf.Variable([1.0, 2.0])
 TRACED, REFUSED = {}, {}
 
 
@@ -487,6 +488,7 @@ def asserting(x):
         (lambda x: tf.zeros_like(tf.gather([1.0, 2], tf.cast(x, "int32"))) + x * x, 9),
         (lambda x: x * np.zeros(2, np.float32) + 1, np.nan),
         (lambda x: tf.argmax(tf.sigmoid(x + [20.0, 0])), 99),  # noqa: RUF005
+        (lambda x: tf.nn.bias_add(tf.stack([x, x]), BIAS) + np.ones((2, 1), np.float32), 2),
         (lambda x: tf.math.log(tf.nn.softmax(x)), 999),
     ],
 )
@@ -527,6 +529,34 @@ def test_arguments_and_results_keep_their_structure():
             assert_close(result.total, np.tanh(X * gain) + X * scale)
             assert type(result) is Result and result.extra.pop("same") is result.total and tfbridge.stats().backend_runs
             assert result.extra == collections.OrderedDict(owner=owner, names=["a"], none=None)
+
+
+def test_classes_like_those_of_transformers():
+    class Encoding(collections.UserDict):
+        def __init__(self, data):
+            super().__init__(data)
+            self.offsets = object()
+
+    @dataclasses.dataclass
+    class Output(collections.OrderedDict):
+        logits: object = None
+        loss: object = None
+
+        def __post_init__(self):
+            for field in dataclasses.fields(self):
+                if (value := getattr(self, field.name)) is not None:
+                    self[field.name] = value
+
+    def fn(inputs, **options):
+        names = list(inspect.signature(fn).parameters)
+        return Output(tf.tanh(inputs[names[0]]) * options.pop("gain"))
+
+    fast = tfbridge.accelerate(fn)
+    with bridged():
+        result = [fast(Encoding({"inputs": X * each}), gain=2.0) for each in (1.0, 2.0, 3.0)][-1]
+        assert type(result) is Output and list(result) == ["logits"] and tfbridge.stats().backend_runs, reasons()
+        assert result["logits"] is result.logits and result.loss is None
+        assert_close(result.logits, np.tanh(X * 3) * 2)
 
 
 def test_a_change_of_the_arguments_is_an_effect():
