@@ -43,7 +43,7 @@ _TABLE = {
     r"|TfbridgeReserve",
     Effect.WRITES_VARIABLE: r"Assign(Add|Sub)?VariableOp|Resource(Sparse)?Apply.*|ResourceScatter.*"
     rf"|ResourceStridedSliceAssign|ResourceCountUpTo|{_GENERATOR}",
-    Effect.WRITES_OTHER: r"LookupTable.*|InitializeTable.*|IteratorGetNext.*|Inplace(Add|Sub|Update)",
+    Effect.WRITES_OTHER: r"LookupTable.*|InitializeTable.*|IteratorGetNext.*|Inplace(Add|Sub|Update)|TfbridgeHandBack",
     Effect.CALLS: r"StatefulPartitionedCall|If|While|Case",
     Effect.OTHER: r".*PyFunc.*",
 }

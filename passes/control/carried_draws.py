@@ -1,69 +1,88 @@
-"""Takes the state of a loop's random ops out of it. All its numbers are reserved ahead, and it carries a counter.
+"""Takes the state of random ops out of a loop or a branch. Their numbers are reserved ahead, and it carries a counter.
 
 A reservation is one atomic step, so threads never draw the same numbers. Each turn gets the numbers that TensorFlow
-gives it when it runs the turns in order.
+gives it when it runs the turns in order. What was not used is handed back afterwards.
 """
 
 from functools import reduce
-from typing import Any
 
+from ...translators import Unsupported
+from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import NodeDef
 from ..analysis.new_nodes import Tensor
 from ..prepare.random_draws import INT32, INT64, RESERVE, STATELESS, UINT64, as_stateless, is_seeded, seeds
-from .loop_editor import LoopEditor
-from .reading import expect
+from .counting import Counting
+from .editors import Editor, State, number_for
+from .reading import BODY, expect
 
-GENERATOR = "RngReadAndSkip"
-DRAWS = frozenset([*STATELESS, RESERVE, GENERATOR])
+GENERATOR, HAND_BACK = "RngReadAndSkip", "TfbridgeHandBack"
+DRAWS = frozenset([*STATELESS, RESERVE, HAND_BACK, GENERATOR])
 
 _BLOCKS_PER_NUMBER = 256
-#: Without a seed, each turn moves the key and the counter on by these. A loop around another takes the next pair.
-_STEPS = [(0, [0, 1]), (1, [0, 0]), (0, [0, 2**32]), (2**32, [0, 0])]
+_ANY_NUMBER = -1  # As a count, it reserves more than can be drawn.
 
 
-def carry_draw(node: NodeDef, editor: LoopEditor) -> None:
-    """For a stateful random op, or for the reservation that an inner loop has left."""
+def carry_draw(node: NodeDef, editor: Editor, counting: Counting | None) -> None:
+    """For a stateful random op, or for the reservation that an inner loop or branch has left."""
     outside, inside, index = editor.outside, editor.inside, editor.index
-    if is_seeded(node):
-        count = editor.ahead(node, 0).cast(INT64)
-        if node.op != RESERVE:
-            count = count.apply("Maximum", 0).apply("Prod", outside.const(0, INT32))
-        key = outside.add(RESERVE, editor.turns() * count, after=editor.start, **seeds(node))
-        steps: tuple[Any, Any] = None, editor.enter((count * [_BLOCKS_PER_NUMBER, 0]).cast(UINT64))
-    else:
-        depth = node.attr["loops"].i if node.op == RESERVE else 0
-        expect(depth < len(_STEPS), "its random ops lie in too many loops")
-        key = outside.add(RESERVE, outside.const(0, INT64), loops=depth + 1, **seeds(node))
-        steps = _STEPS[depth][0] or None, _STEPS[depth][1]
-    now = []
-    for first, step in zip((key, key.output(1)), steps):
-        if step is None:
-            now.append(editor.enter(first))
-            continue
-        now.append((state := editor.carry(first)).current)
-        state.current += step
-        state.close([])
+    number = node.attr["number"].i if node.op == RESERVE else number_for(node.name)
+    waits = editor.start if is_seeded(node) else []
+    reserved = outside.add(RESERVE, _count(node, editor, counting), after=waits, number=number, **seeds(node))
+    editor.context.declare(reserved.port[0], (1,), (2,), (2,))
+    key, state = editor.enter(reserved)[editor.go_to(node)], State(editor, reserved.output(1), number)
+    counter = state.get(node)
+    state.put(node, counter)  # In case the draw is never reached.
     if node.op == RESERVE:
-        waits = [*inside.anchor, *index.controls[node.name]]
-        inside.add("IdentityN", *now, name=node.name, after=waits, T=[UINT64, UINT64])
+        inside.add("IdentityN", key, counter, name=node.name, after=state.waits(node), T=[UINT64, UINT64])
+        (ending,) = {index.nodes[name].name for name in index.readers[node.name] if index.ops[name] == HAND_BACK}
+        last = editor.operands(index.nodes[ending])[1].apply("Identity", after=state.waits(index.nodes[ending]))
+        inside.add("NoOp", name=ending, after=[state.put(node, last)])
+        editor.replaced.add(ending)
     else:
-        as_stateless(node, now[0], now[1], inside, index)
-    editor.replace(node)
+        size = as_stateless(node, key, counter, inside, index).apply("Size", out_type=INT64)
+        state.put(node, counter + (size * [_BLOCKS_PER_NUMBER, 0]).cast(UINT64))
+    editor.replaced.add(node.name)
+    editor.commits.append(outside.add(HAND_BACK, reserved.output(2), state.last()).port[0])
 
 
-def carry_generator(draws: list[NodeDef], handle: Tensor, editor: LoopEditor) -> None:
-    """For all the draws from one `tf.random.Generator`. Its state is a 128-bit counter and a key, in three int64."""
-    outside, inside = editor.outside, editor.inside
+def _count(node: NodeDef, editor: Editor, counting: Counting | None) -> Tensor:
+    """An exact count leaves no gap even if another thread reserves numbers meanwhile."""
+    outside, start = editor.outside, len(editor.outside.nodes)
+    try:
+        if counting is None or not is_seeded(node) or _constant(node, 0, editor) == _ANY_NUMBER:
+            raise Unsupported("there is no count")
+        count = counting.operand(node, 0).apply("Maximum", 0)
+        return counting.turns() * (count if node.op == RESERVE else count.apply("Prod", outside.const(0, INT32)))
+    except Unsupported:
+        del outside.nodes[start:]
+        return outside.const(_ANY_NUMBER, INT64)
+
+
+def carry_generator(draws: list[NodeDef], handle: Tensor, editor: Editor, counting: Counting) -> None:
+    """For all the draws from one `tf.random.Generator`, whose state is a 128-bit counter and a key, in three int64.
+
+    It can take nothing back atomically, so the count must be exact.
+    """
+    outside, inside, index = editor.outside, editor.inside, editor.index
     for node in draws:
-        algorithm = editor.constant(node, 1)
-        expect(algorithm in (1, 3), f"{node.name} ({node.op}) is not known to use Philox")
-    counts = [editor.ahead(node, 2).cast(INT64) for node in draws]
-    total = (editor.turns() * reduce(Tensor.__add__, counts)).cast(UINT64)
-    state = editor.carry(outside.add(GENERATOR, handle, outside.const(1, INT32), total, after=editor.start))
+        expect(_constant(node, 1, editor) in (1, 3), f"{node.name} ({node.op}) is not known to use Philox")
+    expect(not any(nodes.is_check(index.nodes[name]) for name in editor.construct.members), "a check may end its draws")
+    counts = [counting.operand(node, 2) for node in draws]
+    total = (counting.turns() * reduce(Tensor.__add__, counts)).cast(UINT64)
+    opened = editor.open(outside.add(GENERATOR, handle, outside.const(1, INT32), total, after=editor.start))
+    state = opened[BODY]
     for node, count in zip(draws, counts):
-        now = state.current.apply("Identity", name=node.name, after=editor.index.controls[node.name])
-        moved = now + editor.enter(count * [_BLOCKS_PER_NUMBER, 0, 0])
+        editor.go_to(node)
+        now = state.apply("Identity", name=node.name, after=index.controls[node.name])
+        moved = now + editor.enter(count * [_BLOCKS_PER_NUMBER, 0, 0])[BODY]
         wrapped = moved.cast(UINT64).apply("Less", now.cast(UINT64)).cast(INT64)
-        state.current = moved + wrapped.apply("GatherV2", inside.const([2, 0, 2], INT32), inside.const(0, INT32))
-        editor.replace(node)
-    state.close([])
+        state = moved + wrapped.apply("GatherV2", inside.const([2, 0, 2], INT32), inside.const(0, INT32))
+        editor.replaced.add(node.name)
+    editor.close(opened, [opened[0], state], [[], []])
+
+
+def _constant(node: NodeDef, position: int, editor: Editor) -> int | None:
+    index = editor.index
+    name = editor.reading.root(index.inputs[node.name][position])[0]
+    array = nodes.constant_value(index.nodes[name]) if name in index.embedded else None
+    return None if array is None or array.ndim else int(array)

@@ -1,4 +1,4 @@
-"""Makes a loop pure, by carrying the variables that it assigns and the counters of its random ops as values."""
+"""Makes a loop or a branch pure: it carries the variables that it assigns, and the counters of its random ops."""
 
 import re
 from collections.abc import Callable
@@ -7,12 +7,12 @@ import tensorflow as tf
 
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import AttrValue, NodeDef, Port
-from ..analysis.context import Context
 from ..analysis.graph import ASSIGNMENTS
-from ..prepare.random_draws import STATELESS, is_seeded, may_split
+from ..prepare.random_draws import RESERVE, STATELESS, may_split
 from .carried_draws import DRAWS, GENERATOR, carry_draw, carry_generator
 from .carried_variables import CarriedVariable
-from .loop_editor import LoopEditor
+from .counting import Counting
+from .editors import Editor
 from .optimizers import OPTIMIZERS
 from .reading import expect
 from .variable_reads import RESOURCE
@@ -24,8 +24,8 @@ _READS = ("ReadVariableOp", "VariableShape")
 _REAL = (tf.float32.as_datatype_enum, tf.float64.as_datatype_enum)
 
 
-def carry_state(editor: LoopEditor, origin: Callable[[Port], Port], context: Context) -> None:
-    """`origin` tells which variable a handle is. Raises `Unsupported`."""
+def carry_state(editor: Editor, origin: Callable[[Port], Port], counting: Counting | None) -> None:
+    """`origin` tells which variable a handle is. A branch has no `counting`. Raises `Unsupported`."""
     index, reading = editor.index, editor.reading
     work = [index.nodes[name] for name in reading.construct.members if name not in reading.construct.skeleton]
     handles: dict[Port, Port] = {}  # For each variable, a port outside the loop that has it.
@@ -34,15 +34,10 @@ def carry_state(editor: LoopEditor, origin: Callable[[Port], Port], context: Con
         for port in (x.port for x in editor.operands(node) if x.dtype == RESOURCE):
             handles.setdefault(origin(port), reading.root(port))
             users.setdefault(origin(port), []).append(node)
-    for node in (node for node in work if node.op in DRAWS):
-        described = f"{node.name} ({node.op})"
-        expect(node.name in reading.in_body, f"{described} draws in its condition")
-        expect(node.op not in STATELESS or may_split(node, index, context), f"{described} has state or side effects")
-        # Its numbers would be gone, though TensorFlow draws no more once the check has failed.
-        is_counted = node.op == GENERATOR or is_seeded(node)
-        expect(not is_counted or not any(map(nodes.is_check, work)), f"{described} has a seed, and it has a check")
-        if node.op != GENERATOR:
-            carry_draw(node, editor)
+    for node in (node for node in work if node.op == RESERVE or node.op in STATELESS):
+        may = node.op == RESERVE or may_split(node, index, editor.context)
+        expect(may, f"{node.name} ({node.op}) has state or side effects")
+        carry_draw(node, editor, counting)
     written = [key for key, each in users.items() if any(node.op in CARRIED for node in each)]
     variables: dict[Port, CarriedVariable] = {}
     for key in written:
@@ -52,37 +47,39 @@ def carry_state(editor: LoopEditor, origin: Callable[[Port], Port], context: Con
             all(f"_handle_{part}" in argument.attr for part in ("dtypes", "shapes")), "it assigns a variable by name"
         )
         expect(all(_differ(argument, index.nodes[other[0]]) for other in users if other != key), _MAY_BE_SAME)
-        if ops == {GENERATOR}:
-            carry_generator(users[key], handle, editor)
+        if ops == {GENERATOR} and counting:
+            carry_generator(users[key], handle, editor, counting)
         else:
-            expect(ops <= {*_READS, *ASSIGNMENTS, *OPTIMIZERS}, f"it uses a variable by {' and '.join(sorted(ops))}")
+            expect(
+                ops <= {*_READS, *ASSIGNMENTS, *OPTIMIZERS}, f"it has state that it uses by {' and '.join(sorted(ops))}"
+            )
             variables[key] = CarriedVariable(handle, argument, editor)
     # Another thread may be meant to stop it through one of them.
-    expect(editor.counters.limits or not variables or len(written) == len(users), _MAY_NEVER_END)
+    expect(not counting or counting.counters.limits or not variables or len(written) == len(users), _MAY_NEVER_END)
     for node in work:
         taken = [variables.get(origin(x.port)) for x in editor.operands(node) if x.dtype == RESOURCE]
         if node.op != "Identity" and any(taken):
             _by_value(node, [each for each in taken if each], editor)
     for variable in variables.values():
-        variable.commit(context)
-    context.around_loops.update(node.name for node in editor.outside.nodes)
+        variable.commit()
 
 
 _MAY_BE_SAME = "a variable that it assigns may be an argument that it also uses by another name"
 _MAY_NEVER_END = "it assigns one variable, reads another, and may never end; give it maximum_iterations"
 
 
-def _by_value(node: NodeDef, variables: list[CarriedVariable], editor: LoopEditor) -> None:
+def _by_value(node: NodeDef, variables: list[CarriedVariable], editor: Editor) -> None:
     new, operands, waits = editor.inside, editor.operands(node)[len(variables) :], editor.index.controls[node.name]
-    editor.replace(node)
+    editor.replaced.add(node.name)
+    editor.go_to(node)
     if node.op in _READS:
         op = "Shape" if node.op == "VariableShape" else "Identity"
         variables[0].read(node).apply(op, name=node.name, after=waits, **node.attr)
         return
     if node.op == "AssignVariableOp":
-        variables[0].assign(operands[0], node)
+        writes = [variables[0].assign(operands[0], node)]
     elif node.op in ASSIGNMENTS:
-        variables[0].add(operands[0] if node.op == "AssignAddVariableOp" else 0 - operands[0], node)
+        writes = [variables[0].add(operands[0] if node.op == "AssignAddVariableOp" else 0 - operands[0], node)]
     else:
         expect(operands[0].dtype in _REAL and len(set(variables)) == len(variables), f"{node.name} has odd operands")
         values, names = [each.read(node) for each in variables], [each.name for each in nodes.parameters(node.op)]
@@ -93,9 +90,8 @@ def _by_value(node: NodeDef, variables: list[CarriedVariable], editor: LoopEdito
             for at, (name, x) in enumerate(zip(names, [*values, *operands]))
         ]
         flags = {a.name: nodes.attribute(node, a.name).b for a in nodes.op_def(node.op).attr if a.type == "bool"}
-        for variable, value in zip(variables, OPTIMIZERS[node.op](*checked, **flags)):
-            variable.assign(value, node)
-    new.add("NoOp", name=node.name, after=[name for each in variables for name in each.writes])
+        writes = [each.assign(value, node) for each, value in zip(variables, OPTIMIZERS[node.op](*checked, **flags))]
+    new.add("NoOp", name=node.name, after=writes)
 
 
 def _differ(one: NodeDef, other: NodeDef) -> bool:

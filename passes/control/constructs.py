@@ -12,6 +12,9 @@ from ...translators.graphdef.nodes import Port
 from ..analysis.graph import CONTROL_FLOW, Index, plain_op
 from ..analysis.regions import Regions
 
+#: In the name of a Merge that we add.
+OWN_MERGE = "tfbridge_state"
+
 
 @dataclass
 class Construct:
@@ -23,7 +26,7 @@ class Construct:
     ends: list[str]  # Its Exits or Merges.
     skeleton: set[str]  # Those of its members that are its own control flow.
     branches: dict[str, list[Port]] = field(default_factory=dict)  # For each Merge, the value from each branch.
-    is_nested: bool = False  # It lies in another loop, or in a branch.
+    is_nested: bool = False  # A loop that lies in a loop or a branch; a branch that lies in a loop.
 
     def is_innermost(self, index: Index) -> bool:
         inside = set(self.members)
@@ -66,6 +69,11 @@ def _has_back_edge(index: Index, merge: str) -> bool:
     return any(plain_op(index.nodes[source]) == "NextIteration" for source, _ in index.inputs[merge])
 
 
+def scope_of(merge: str) -> str:
+    """The part of its name that a Merge shares with the others of its branch."""
+    return re.sub(rf"(/(output|merge|branch_executed|{OWN_MERGE})/|/?Merge|/)?(_\d+)?$", "", merge)
+
+
 def _branches(index: Index, regions: Regions) -> Iterable[Construct]:
     # A cond and its gradient share their predicate, and Grappler lets them share Switches. Names tell them apart.
     groups: dict[tuple[Hashable, Hashable, str], dict[str, list[Port]]] = {}
@@ -75,8 +83,7 @@ def _branches(index: Index, regions: Regions) -> Iterable[Construct]:
             and not _has_back_edge(index, name)
             and (choice := regions.choice(name))
         ):
-            scope = re.sub(r"(/(output|merge|branch_executed)/|/?Merge|/)?(_\d+)?$", "", name)
-            groups.setdefault((choice[0], regions.live(name), scope), {})[name] = choice[1]
+            groups.setdefault((choice[0], regions.live(name), scope_of(name)), {})[name] = choice[1]
     rank = {name: position for position, name in enumerate(index.order)}
     for (subject, _, _), merges in groups.items():
         members, switches = set(merges), set()
@@ -90,4 +97,6 @@ def _branches(index: Index, regions: Regions) -> Iterable[Construct]:
             elif any(condition.subject == subject for condition in regions.live(name, 0)):
                 switches.add(name)
         ordered = sorted(members | switches, key=rank.__getitem__)
-        yield Construct(composite.CASE, next(iter(merges)), ordered, list(merges), {*merges, *switches}, merges)
+        name = min(merges, key=lambda merge: OWN_MERGE in merge)
+        in_loop = bool(regions.frame(name))
+        yield Construct(composite.CASE, name, ordered, list(merges), {*merges, *switches}, merges, in_loop)

@@ -29,7 +29,8 @@ from ..clusters.mark import Judge
 from . import constructs
 from .carrying import CARRIED, carry_state
 from .constructs import Construct
-from .loop_editor import LoopEditor
+from .counting import Counting
+from .editors import BranchEditor, LoopEditor
 from .reading import Reading, expect
 from .recurrent_layers import Recurrence
 from .variable_reads import READS, RESOURCE, Reads, by_value
@@ -55,10 +56,14 @@ class Folding:
         self._refuse(self._folded[node], reason)
 
     def fold(self, graph: GraphDef, context: Context) -> GraphDef | None:
-        """None if a loop was made pure and then refused. The graph must then be folded again."""
+        """None if a construct was made pure and then refused. The graph must then be folded again."""
         self._made_pure = set()
         while (folded := self._fold_innermost(graph, context)) is not graph:
             graph = folded
+        # A branch's commit writes even if the branch did not, so it must end up within a loop that carries the value.
+        left = [self._folded[node.name] for node in graph.node if composite.kind_of(node) == composite.CASE]
+        for branch in (each for each in left if each.name in self._made_pure):
+            self._refuse(branch, "it has state, and the loop around it stays")
         return graph if self._made_pure.isdisjoint(self._refused) else None
 
     def _fold_innermost(self, graph: GraphDef, context: Context) -> GraphDef:
@@ -70,7 +75,7 @@ class Folding:
         found = [each for each in found if each.is_innermost(index)]
         for construct in found:
             try:
-                if construct.kind == composite.WHILE and any(index.ops[name] in CARRIED for name in construct.members):
+                if any(index.ops[name] in CARRIED for name in construct.members):
                     pure = folder.without_state(construct)
                     self._made_pure.add(construct.name)
                     return pure
@@ -157,18 +162,20 @@ class _Folder:
         self._require_translated(construct)
         return self._fold(reading, None)
 
-    def without_state(self, loop: Construct) -> GraphDef:
-        """The graph in which the loop carries its state as values."""
+    def without_state(self, construct: Construct) -> GraphDef:
+        """The graph in which the construct carries its state as values."""
         index, context = self._index, self._context
-        options, size = context.options, sum(computes(index.nodes[name]) for name in loop.members)
-        # Once it is pure it must join a cluster, where an error cannot lose the assignments of its earlier turns.
-        stays = size < options.min_cluster_size or loop.name in context.lost
+        options, is_loop = context.options, construct.kind == composite.WHILE
+        # Once a loop is pure it must join a cluster, where an error cannot lose the assignments of its earlier turns.
+        work = [index.nodes[name] for name in construct.members if computes(index.nodes[name])]
+        stays = sum(len(context.originals(node)) for node in work) < options.min_cluster_size
+        stays = stays or construct.name in context.lost if is_loop else not construct.is_nested
         may = options.moves_state and options.whole_loops and options.target.runs_bodies and not stays
-        self._require_movable(loop, CARRIED if may else ())
-        expect(context.preserved.isdisjoint(loop.ends), "it has state, and one of its results is fetched")
-        reading = Reading(loop, index, self._type_of)
-        editor = LoopEditor(reading, index, self._reads, self._constant_in(reading), context.preserved)
-        carry_state(editor, self._origin, context)
+        self._require_movable(construct, CARRIED if may else ())
+        expect(context.preserved.isdisjoint(construct.ends), "it has state, and one of its results is fetched")
+        reading = Reading(construct, index, self._type_of)
+        editor = (LoopEditor if is_loop else BranchEditor)(reading, index, self._reads, context)
+        carry_state(editor, self._origin, Counting(editor, self._constant_in(reading)) if is_loop else None)
         return editor.graph()
 
     def _fold(self, reading: Reading, layer: Recurrence | None) -> tuple[Construct, str, list[NodeDef]]:

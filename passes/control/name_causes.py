@@ -11,7 +11,7 @@ from ..analysis.context import Context
 from ..analysis.graph import CONTROL_FLOW, by_set, plain_op
 
 #: Parts of the reasons of loops and branches that stay only because another does.
-_SECOND_HAND = ("it shares a list with", "one within it does")
+_SECOND_HAND = ("it shares a list with", "one within it does", "the loop around it stays")
 
 
 def name_causes(graph: GraphDef, context: Context) -> GraphDef:

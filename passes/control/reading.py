@@ -14,6 +14,9 @@ from ..clusters.late_errors import KEEP
 from .constructs import Construct
 from .variable_reads import READS, RESOURCE, by_value
 
+#: A loop's parts are its condition and then this.
+BODY = 1
+
 
 def expect(condition: object, reason: str) -> None:
     if not condition:
@@ -34,7 +37,6 @@ class Reading:
         self.tables: set[Port] = set()  # Those of them that it looks rows up in.
         self.results: dict[str, int] = {}  # The ends that have a value, with its position among the outputs.
         self.handed_on: dict[str, Port] = {}  # The Exits whose value is the one that entered.
-        self.in_body: set[str] = set()  # The nodes of a loop that run only if its condition holds.
         self._roots: dict[Port, Port] = {}  # Ports that only pass another's value on.
         self._states: dict[Port, int] = {}
         self._fixed: dict[Port, int] = {}
@@ -45,6 +47,7 @@ class Reading:
             if node.op == "Identity":
                 self._roots[name, 0] = self.root(index.inputs[name][0])
         plans = self._loop() if construct.kind == composite.WHILE else self._case()
+        self.part_of = {name: part for part, (work, _) in enumerate(plans) for name in work}
         self.output_types = [dtype for _, dtype in plans[-1][1]]
         expect(RESOURCE not in self.output_types, "it chooses between variables")
         for node in (index.nodes[name] for name in construct.members if index.nodes[name].op in READS):
@@ -120,7 +123,7 @@ class Reading:
             else:
                 self.handed_on[name] = firsts[variable[0]]
 
-        turning = self.in_body = set(by_op["Switch"])
+        turning = set(by_op["Switch"])
         for name in [*construct.members, *construct.members]:  # Constants come first, before what they wait for.
             if name not in construct.skeleton and not turning.isdisjoint(index.dependencies.pred[name]):
                 turning.add(name)
@@ -143,10 +146,23 @@ class Reading:
         plans = []
         for way in range(ways):
             ends = [ports[way][0] for ports in construct.branches.values()]
+            taken = self._descendants({(name, way) for name in switches})
+            ends += [source for merge in construct.branches for source in index.controls[merge] if source in taken]
             work = self._ancestors(ends, lambda name: [] if name in switches else index.sources(name))
             outputs = [(construct.branches[name][way], self._type(name)) for name in self.results]
             plans.append(([name for name in work if name not in construct.skeleton], outputs))
         return plans
+
+    def _descendants(self, ports: set[Port]) -> set[str]:
+        """The members that follow from these ports."""
+        index = self._index
+        pending = [name for name in self.construct.members if not ports.isdisjoint(index.inputs[name])]
+        found = set(pending)
+        for name in pending:
+            fresh = self._inside.intersection(index.users[name]) - found
+            found |= fresh
+            pending += fresh
+        return found
 
     def _ancestors(self, names: Iterable[str], sources: Callable[[str], list[str]]) -> list[str]:
         """These members and those that they need, in order."""

@@ -2,8 +2,8 @@
 
 TensorFlow's kernel keeps a Philox key and counter, and moves the counter on by 256 for each number. `RESERVE` is a
 kernel of ours that does just that, and gives the key and counter that it had. It lives as long as the kernel that it
-replaces would have, and nothing that repeats or skips a cluster can touch it. Without a seed, it gives a new random
-key and counter each time, and so need not know how many numbers will be drawn.
+replaces would have, and nothing that repeats or skips a cluster can touch it. Without a seed, it moves to a new part
+of the sequence each time, and so need not know how many numbers will be drawn.
 """
 
 import math
@@ -45,7 +45,7 @@ def random_draws(graph: GraphDef, context: Context) -> GraphDef:
             count = math.prod(max(size, 0) for size in nodes.constant_value(index.nodes[shape]).ravel().tolist())
             waits = list(index.dependencies.pred[node.name])
         key = new.add(RESERVE, new.const(min(count, 2**62), INT64), after=waits, **seeds(node))
-        context.declare(key.port[0], (1,), (2,))
+        context.declare(key.port[0], (1,), (2,), (2,))
         as_stateless(node, key, key.output(1), new, index)
         changes[node.name] = new.nodes
     return edited(graph, changes)
@@ -66,9 +66,9 @@ def is_seeded(node: NodeDef) -> bool:
     return any(seeds(node).values())
 
 
-def as_stateless(node: NodeDef, key: Tensor, counter: Tensor, new: NewNodes, index: Index) -> None:
+def as_stateless(node: NodeDef, key: Tensor, counter: Tensor, new: NewNodes, index: Index) -> Tensor:
     """Add the node that draws the same numbers from this key and counter. It takes the old one's name."""
     shape, *bounds = (new.take(*pair) for pair in zip(index.inputs[node.name], nodes.input_types(node)))
     philox, dtype = new.const(1, INT32), nodes.output_types(node)[0]
     operands = shape, key, counter, philox, *bounds
-    new.add(STATELESS[node.op], *operands, name=node.name, after=index.controls[node.name], dtype=dtype)
+    return new.add(STATELESS[node.op], *operands, name=node.name, after=index.controls[node.name], dtype=dtype)

@@ -159,6 +159,50 @@ def test_seeded_draws_in_and_around_loops():
     check(make, loops=2)
 
 
+def test_state_in_the_branches_of_a_loop_that_ends_on_its_data():
+    def make():
+        taken, best, total = variables = tf.Variable(0), tf.Variable(X), tf.Variable(0.0)
+
+        def explore(x):
+            taken.assign_add(1)
+            ways = [lambda: best.assign(x) + 1, lambda: x + tf.random.truncated_normal([3]), lambda: x + best * 0.1]
+            return tf.switch_case(taken % 3, ways)
+
+        def exploit(x):
+            total.assign_add(x[0])
+            return repeat(2, lambda y: y + tf.random.uniform([3]), x)
+
+        def body(x):
+            return [tf.cond(tf.random.uniform([]) < 0.5, lambda: explore(x), lambda: exploit(x))]
+
+        def step(x, count):
+            limit = tf.cast(count, x.dtype) * 3
+            return tf.while_loop(lambda x: x[0] < limit, body, [x], parallel_iterations=1, maximum_iterations=99)
+
+        return step, variables
+
+    check(make, loops=2)
+
+
+def test_a_loop_that_raises_hands_its_other_numbers_back():
+    def run():
+        def body(x):
+            with tf.control_dependencies([tf.debugging.assert_less(x[0], 2.5)]):
+                return x + 1 + tf.random.uniform([3]) / 9
+
+        tf.random.set_seed(4)
+        f = function(lambda x, count: repeat(count, body, x))
+        for start in (0.0, 3.0):
+            with pytest.raises(tf.errors.InvalidArgumentError):
+                f(tf.fill([3], start), tf.constant(9))
+        return f(tf.zeros(3), tf.constant(2))
+
+    expected = run()
+    with bridged():
+        assert_close(run(), expected)
+        assert loops_folded() == 1
+
+
 @pytest.mark.parametrize("counter", [[0, 0], [-900, 4]])
 def test_a_generator_in_loops(counter):
     def make():
@@ -213,9 +257,16 @@ def test_draws_without_a_seed_never_repeat_in_any_loop():
 
 def test_loops_whose_state_cannot_be_carried_stay():
     def until_large():
-        return lambda x, _: tf.while_loop(
-            lambda x: x[0] < 9, lambda x: [x + tf.random.uniform([3])], [x], parallel_iterations=1
-        ), []
+        generator = tf.random.Generator.from_seed(1)
+        return lambda x, _: tf.while_loop(lambda x: x[0] < 9, lambda x: [x + generator.uniform([3])], [x]), []
+
+    def around_a_branch():
+        v = tf.Variable(0.0)
+
+        def body(x):
+            return tf.cond(x[0] > -9, lambda: x + v.assign_add(1.0), lambda: x) + 0 * tf.random.gamma([], 1.0)
+
+        return lambda x, count: repeat(count, body, x), [v]
 
     def aliased():
         v = tf.Variable(X)
@@ -229,6 +280,7 @@ def test_loops_whose_state_cannot_be_carried_stay():
         ), [turns]
 
     assert "cannot be counted ahead" in check(until_large, loops=0).pop()
+    assert any("RandomGamma" in reason for reason in check(around_a_branch, loops=0))
     assert "may never end" in check(waiting, loops=0).pop()
     with bridged():
         aliased()(tf.Variable(X), X, 2)

@@ -74,7 +74,7 @@ def loop_with_a_branch():
     weight = tf.Variable(tf.eye(8))
 
     def turn(count, y):
-        noisy = lambda: tf.tanh(y @ weight) + tf.random.normal([8, 8], name="noise")  # noqa: E731
+        noisy = lambda: tf.tanh(y @ weight) + tf.random.shuffle(y, name="noise")  # noqa: E731
         return count + 1, tf.cond(tf.reduce_sum(y) > 0, noisy, lambda: tf.sin(y) * 2, name="choice")
 
     def model(x):

@@ -85,7 +85,7 @@ TFBRIDGE_EXPORT void tfbridge_register_kernel(TF_Status* status) {
   if (tf::GetCode(status) != TF_OK) return;
   tf::RegisterKernelBuilder(kOp, tf::NewKernelBuilder(kOp, "CPU", Create, Compute, Delete), status);
   if (Ok(status)) RegisterLateErrorOps(status);
-  if (Ok(status)) RegisterReserveOp(status);
+  if (Ok(status)) RegisterReserveOps(status);
 }
 
 }  // namespace tfbridge

@@ -1,74 +1,132 @@
-// The op that holds the state of a random op. See passes/prepare/random_draws.py.
+// The ops that hold the state of a random op. See passes/prepare/random_draws.py and passes/control/carried_draws.py.
 #include "reserve.h"
 
+#include <pthread.h>
+
+#include <array>
 #include <cstring>
+#include <initializer_list>
 #include <mutex>
 #include <random>
+#include <unordered_map>
 
 #include "../engines/values.h"
 
 namespace tfbridge {
 namespace {
 
-constexpr char kOp[] = "TfbridgeReserve";
 constexpr int kUint64 = 23;
 constexpr uint64_t kBlocksPerNumber = 256;
+// An open reservation leaves its part of the counter for one far away. The near ones belong to the next seeds.
+constexpr uint64_t kFarAway = 0x9E3779B97F4A7C15;
+
+using Pair = std::array<uint64_t, 2>;
 
 struct Sequence {
-  int64_t seed = 0, seed2 = 0;
-  std::mutex mutex;
-  uint64_t used = 0;
-  std::mt19937_64 unseeded;
+  bool seeded;
+  uint64_t key, serial, reservations = 0;
+  Pair counter;
 };
+
+struct Sequences {
+  std::mutex mutex;
+  std::unordered_map<uint64_t, Sequence> alive;
+  uint64_t made = 0;
+};
+Sequences& sequences = *new Sequences;  // Never freed: kernels may outlive static objects.
+
+uint64_t Entropy() {
+  std::random_device device;
+  return uint64_t{device()} << 32 | device();
+}
 
 void* Create(TF_OpKernelConstruction* construction) {
   const Owned<TF_Status> status(tf::NewStatus());
-  auto* sequence = new Sequence;
-  tf::OpKernelConstruction_GetAttrInt64(construction, "seed", &sequence->seed, status.get());
-  tf::OpKernelConstruction_GetAttrInt64(construction, "seed2", &sequence->seed2, status.get());
-  std::random_device entropy;
-  std::seed_seq start{entropy(), entropy(), entropy(), entropy()};
-  sequence->unseeded.seed(start);
-  return sequence;
+  int64_t seed = 0, seed2 = 0;
+  tf::OpKernelConstruction_GetAttrInt64(construction, "seed", &seed, status.get());
+  tf::OpKernelConstruction_GetAttrInt64(construction, "seed2", &seed2, status.get());
+  const bool seeded = seed || seed2;
+  const uint64_t key = seeded ? seed : Entropy(), high = seeded ? seed2 : Entropy();
+  const std::lock_guard lock(sequences.mutex);
+  const uint64_t serial = ++sequences.made;
+  return &(sequences.alive[serial] = {seeded, key, serial, 0, {0, high}});
 }
 
-void Delete(void* sequence) { delete static_cast<Sequence*>(sequence); }
+void Delete(void* sequence) {
+  const std::lock_guard lock(sequences.mutex);
+  sequences.alive.erase(uint64_t{static_cast<Sequence*>(sequence)->serial});
+}
 
-void Compute(void* state, TF_OpKernelContext* context) {
-  auto& sequence = *static_cast<Sequence*>(state);
-  const Owned<TF_Status> status(tf::NewStatus());
+template <typename T>
+T Input(TF_OpKernelContext* context, int position, TF_Status* status) {
   TF_Tensor* input = nullptr;
-  tf::GetInput(context, 0, &input, status.get());
-  const Owned<TF_Tensor> given(input);
-  uint64_t count = 0;
-  if (given && tf::TensorByteSize(input) == sizeof count) std::memcpy(&count, tf::TensorData(input), sizeof count);
-  uint64_t key = sequence.seed, counter[] = {0, static_cast<uint64_t>(sequence.seed2)};
-  if (const std::lock_guard lock(sequence.mutex); sequence.seed || sequence.seed2) {
-    counter[0] = sequence.used;
-    sequence.used += count * kBlocksPerNumber;
+  tf::GetInput(context, position, &input, status);
+  const Owned<TF_Tensor> owned(input);
+  T value{};
+  if (input && tf::TensorByteSize(input) == sizeof value) std::memcpy(&value, tf::TensorData(input), sizeof value);
+  return value;
+}
+
+void Output(TF_OpKernelContext* context, int position, std::initializer_list<uint64_t> items, TF_Status* status) {
+  const auto output = NewTensor(kUint64, {static_cast<int64_t>(items.size())});
+  std::memcpy(tf::TensorData(output.get()), items.begin(), items.size() * sizeof(uint64_t));
+  tf::SetOutput(context, position, output.get(), status);
+}
+
+void Reserve(void* state, TF_OpKernelContext* context) {
+  const Owned<TF_Status> status(tf::NewStatus());
+  const auto count = Input<int64_t>(context, 0, status.get());
+  auto& sequence = *static_cast<Sequence*>(state);
+  std::unique_lock lock(sequences.mutex);
+  ++sequence.reservations;
+  const Sequence before = sequence;
+  if (sequence.seeded && count >= 0) {
+    sequence.counter[0] += count * kBlocksPerNumber;
   } else {
-    key = sequence.unseeded();
-    counter[1] = sequence.unseeded();
+    sequence.counter = {0, sequence.counter[1] + kFarAway};
   }
-  for (int at = 0; at < 2 && Ok(status.get()); ++at) {
-    const auto output = NewTensor(kUint64, {at + 1});
-    std::memcpy(tf::TensorData(output.get()), at ? counter : &key, tf::TensorByteSize(output.get()));
-    tf::SetOutput(context, at, output.get(), status.get());
+  lock.unlock();
+  Output(context, 0, {before.key}, status.get());
+  Output(context, 1, {before.counter[0], before.counter[1]}, status.get());
+  Output(context, 2, {before.serial, before.reservations}, status.get());
+}
+
+// The sequence goes on from the given counter, unless there has been another reservation since the ticket's.
+void HandBack(void*, TF_OpKernelContext* context) {
+  const Owned<TF_Status> status(tf::NewStatus());
+  const auto ticket = Input<Pair>(context, 0, status.get()), counter = Input<Pair>(context, 1, status.get());
+  const std::lock_guard lock(sequences.mutex);
+  const auto found = sequences.alive.find(ticket[0]);
+  if (found == sequences.alive.end()) return;
+  if (Sequence& sequence = found->second; sequence.seeded && sequence.reservations == ticket[1]) {
+    sequence.counter = counter;
   }
-  if (!Ok(status.get())) tf::OpKernelContext_Failure(context, status.get());
+}
+
+using Names = std::initializer_list<const char*>;
+
+void Define(const char* name, Names inputs, Names outputs, Names attrs, TF_Status* status) {
+  void* op = tf::NewOpDefinitionBuilder(name);
+  for (const char* input : inputs) tf::OpDefinitionBuilderAddInput(op, input);
+  for (const char* output : outputs) tf::OpDefinitionBuilderAddOutput(op, output);
+  for (const char* attr : attrs) tf::OpDefinitionBuilderAddAttr(op, attr);
+  tf::OpDefinitionBuilderSetIsStateful(op, true);
+  tf::OpDefinitionBuilderSetShapeInferenceFunction(op, tf::ShapeInferenceContextSetUnknownShape);
+  tf::RegisterOpDefinition(op, status);
 }
 
 }  // namespace
 
-void RegisterReserveOp(TF_Status* status) {
-  void* op = tf::NewOpDefinitionBuilder(kOp);
-  tf::OpDefinitionBuilderAddInput(op, "count: int64");
-  for (const char* output : {"key: uint64", "counter: uint64"}) tf::OpDefinitionBuilderAddOutput(op, output);
-  for (const char* attr : {"seed: int", "seed2: int", "loops: int = 0"}) tf::OpDefinitionBuilderAddAttr(op, attr);
-  tf::OpDefinitionBuilderSetIsStateful(op, true);
-  tf::OpDefinitionBuilderSetShapeInferenceFunction(op, tf::ShapeInferenceContextSetUnknownShape);
-  tf::RegisterOpDefinition(op, status);
-  if (Ok(status)) tf::RegisterKernelBuilder(kOp, tf::NewKernelBuilder(kOp, "CPU", Create, Compute, Delete), status);
+void RegisterReserveOps(TF_Status* status) {
+  const auto unlock = [] { sequences.mutex.unlock(); };
+  pthread_atfork([] { sequences.mutex.lock(); }, unlock, unlock);
+  const char *reserve = "TfbridgeReserve", *back = "TfbridgeHandBack";
+  Define(reserve, {"count: int64"}, {"key: uint64", "counter: uint64", "ticket: uint64"},
+         {"seed: int", "seed2: int", "number: int = 0"}, status);
+  if (Ok(status)) Define(back, {"ticket: uint64", "counter: uint64"}, {}, {}, status);
+  if (!Ok(status)) return;
+  tf::RegisterKernelBuilder(reserve, tf::NewKernelBuilder(reserve, "CPU", Create, Reserve, Delete), status);
+  tf::RegisterKernelBuilder(back, tf::NewKernelBuilder(back, "CPU", nullptr, HandBack, nullptr), status);
 }
 
 }  // namespace tfbridge

@@ -4,6 +4,6 @@
 
 namespace tfbridge {
 
-void RegisterReserveOp(TF_Status* status);
+void RegisterReserveOps(TF_Status* status);
 
 }  // namespace tfbridge
