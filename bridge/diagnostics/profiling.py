@@ -5,8 +5,8 @@ the shares within each cluster. What is left of the whole is dispatch.
 """
 
 import collections
-import statistics
 import time
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -115,13 +115,13 @@ def _time(call: Callable[[], object], clusters: Sequence[ClusterRecord]) -> _Tim
 
 
 def _conversion_ms(traced: Trace) -> float:
-    arrays, times = [leaf for leaf in tf.nest.flatten(traced.args) if isinstance(leaf, np.ndarray)], []
-    for _ in range(5):
-        start = time.perf_counter()
-        for array in arrays:
-            tf.convert_to_tensor(array)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3 if arrays else 0.0
+    """Of the NumPy arguments. What it takes to convert an array of one element is dispatch."""
+
+    def seconds(array: np.ndarray) -> float:
+        return min(timeit.repeat(partial(tf.convert_to_tensor, array), number=1, repeat=7))
+
+    arrays = [leaf for leaf in tf.nest.flatten(traced.args) if isinstance(leaf, np.ndarray)]
+    return sum(max(seconds(array) - seconds(array.ravel()[:1]), 1e-9) for array in arrays) * 1e3
 
 
 def _inner_spans(traced: Trace, settings: Settings, clusters: Sequence[ClusterRecord]) -> dict[str, list[Span]]:
@@ -156,8 +156,21 @@ def _inner_spans(traced: Trace, settings: Settings, clusters: Sequence[ClusterRe
 def _parts(timing: _Timing, spans: list[Span], graph: GraphRecord, inner: dict[str, list[Span]]) -> list[Part]:
     reasons = {name: reason for name, _, reason in graph.declined}
     owners = {name: cluster for cluster in graph.clusters for name in cluster.nodes}
-    fallbacks = {name for name, cluster in owners.items() if cluster.name in timing.clusters}
-    outer = [span for span in spans if span.node not in fallbacks]
+    # A race may have taken the function off its clusters between the profiled calls and the timed ones.
+    spans = [span for span in spans if span.op != OP or span.node in timing.clusters]
+    kernels = [span for span in spans if span.op == OP]
+
+    def holder(span: Span) -> str:
+        """The cluster whose fallback, or whose borrowed kernel, it is. Empty for a node of the graph itself."""
+        if span.node in owners:
+            return owners[span.node].name if owners[span.node].name in timing.clusters else ""
+        is_outer = span.node in reasons or span.op.startswith(("Assign", "Tfbridge"))
+        return "" if is_outer else next((each.node for each in kernels if each.start < span.start < each.end), "")
+
+    held: dict[str, list[Span]] = collections.defaultdict(list)
+    for span in spans:
+        held[holder(span)].append(span)
+    outer = held[""]
     shares, parts = timelines.shares(outer), []
     for (name, op), microseconds in shares.items():
         if not op.startswith("Tfbridge") and (computes(NodeDef(op=op)) or op.startswith("Assign")):
@@ -166,7 +179,7 @@ def _parts(timing: _Timing, spans: list[Span], graph: GraphRecord, inner: dict[s
     for cluster in (each for each in graph.clusters if each.name in timing.clusters):
         duration = sum(span.end - span.start for span in outer if span.node == cluster.name)
         ms = timing.clusters[cluster.name] * (shares[cluster.name, OP] / duration if duration else 1)
-        within = inner.get(cluster.name) or [span for span in spans if span.node in cluster.nodes]
+        within = inner.get(cluster.name) or held[cluster.name]
         engine = cluster.engine + f", {cluster.precision}" * (cluster.precision != EXACT)
         reason = cluster.reason if cluster.engine == "tensorflow" else None
         parts.append(Part(cluster.name, "cluster", engine, ms, reason, _node_times(within, ms)))
@@ -189,7 +202,7 @@ def _completed(parts: list[Part], whole: float, copying: float, between_ops: flo
 def _node_times(spans: Sequence[Span], ms: float) -> list[NodeTime]:
     shares: dict[str, float] = collections.defaultdict(float)
     for (name, _), microseconds in timelines.shares(spans).items():
-        shares[name or _OWN_WORK] += microseconds
+        shares[name.rpartition("/tfbridge_loop/")[2] or _OWN_WORK] += microseconds
     total = sum(shares.values())
     times = [NodeTime(name, _layer(name), ms * share / total) for name, share in shares.items() if total]
     return sorted(times, key=lambda node: -node.ms)

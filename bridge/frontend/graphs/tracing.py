@@ -49,7 +49,7 @@ def trace(fn: Any, args: tuple[Any, ...]) -> Trace:
         raise RuntimeError("tfbridge inspects a function from eager code only, not inside a tf.function or a tf.Graph")
     name = getattr(fn, "__name__", type(fn).__name__)
     if not callable(fn) and "serving_default" in getattr(fn, "signatures", {}):
-        fn = fn.signatures["serving_default"]
+        name, fn = "serving_default", fn.signatures["serving_default"]
     if not callable(fn):
         raise TypeError(f"fn is a {type(fn).__name__}; pass a function, a SavedModel signature or a Keras model")
     keras_inputs = keras_specs(fn) if _is_keras(fn) else ()

@@ -11,6 +11,7 @@ from support.dumps import split_model
 from tfbridge.diagnostics import profiling, timelines
 from tfbridge.diagnostics.profiles import NodeTime, Part
 from tfbridge.diagnostics.timelines import Span
+from tfbridge.records import ClusterRecord, GraphRecord
 from tfbridge.settings import Settings
 
 STRICT = {"policy": "strict", "min_cluster_size": 1}
@@ -74,3 +75,18 @@ def test_the_advice_is_about_the_largest_kind_of_work(other, words, ms):
     parts = [Part("dispatch", "dispatch", "", 4), Part("a", "op", "Svd", 3, "why"), other]
     advice, about = profiling._advice(parts, Settings())
     assert words in advice and about == ms
+
+
+def test_what_tensorflow_runs_within_a_cluster_is_counted_in_it():
+    cluster = ClusterRecord("c", "cpu", {"loop/mul": "Mul"})
+    spans = [
+        Span("c", "TfbridgeCluster", 0, 0, 10),
+        Span("x/tfbridge_loop/loop/mul", "Mul", 1, 1, 9),
+        Span("left", "Svd", 0, 10, 14),
+    ]
+    graph = GraphRecord(0, [cluster], [("left", "Svd", "why")])
+    left, inside = profiling._parts(profiling._Timing(1, 1, {"c": 0.5}), spans, graph, {})
+    assert (left.name, left.ms, left.reason) == ("left", 0.004, "why")
+    assert inside.ms == 0.5 and inside.layers() == [("loop", 0.5)]
+    bypassed = profiling._parts(profiling._Timing(1, 1, {}), spans, graph, {})
+    assert [part.what for part in bypassed] == ["Mul", "Svd"]
