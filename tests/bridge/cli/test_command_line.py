@@ -132,7 +132,8 @@ def test_start_up_is_quiet_and_a_wrong_path_needs_no_tensorflow(tmp_path, monkey
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
 
 
-def test_run_passes_on_arguments_and_status(tmp_path):
+def test_run_passes_on_arguments_and_status(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFBRIDGE_POLICY", "always")  # Under `auto`, one call is too little to look at.
     (tmp_path / "helper.py").write_text("import tensorflow as tf\nlayer = tf.function(lambda x: tf.exp(x) + 1)")
     (tmp_path / "my script.py").write_text(
         "import sys, helper, tfbridge\nhelper.layer(helper.tf.ones(3))\n"

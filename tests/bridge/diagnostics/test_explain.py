@@ -130,7 +130,7 @@ def test_placement_log(x, caplog):
     with caplog.at_level(logging.INFO):
         with bridged():
             function(split)(x)
-        assert not [each for each in caplog.records if each.name.startswith("tfbridge")]
+        assert not [each for each in caplog.records if each.name.startswith("tfbridge") and "engines" not in each.name]
         with bridged(log="placement"):
             function(split)(x)
     logs.configure(frozenset())

@@ -31,6 +31,8 @@ SLICE = {"begin": [0, 3], "end": [2, 0], "strides": [1, -1]}
 NMS = {"boxes": BOXES, "scores": SCORES, "max_output_size": 2, "iou_threshold": 0.5}
 RESIZE = {"images": IMAGE, "size": [3, 2]}
 SEGMENTS = {"data": X, "segment_ids": IDS, "num_segments": 3}
+KEYED = {"shape": [2, 3], "key": np.uint64([1]), "counter": np.uint64([2, 3]), "alg": 1}
+SEEDED, BOUNDS = {"shape": [2, 3], "seed": np.int32([1, 2])}, {"minval": 2, "maxval": 9}
 SEGMENT_GRADIENT = {"grad": X, "indices": IDS, "segment_ids": IDS, "output_dim0": 3}
 
 #: Ops, and arguments that TensorFlow accepts. The operands that their translators read are the ones that vary.
@@ -136,6 +138,10 @@ TABLE = {
     "SparseToDense": {"sparse_indices": IDS[:2], "output_shape": [3], "sparse_values": X[0, :2], "default_value": 0.0},
     "Split": {"axis": 1, "value": floats(2, 4), "num_split": 2},
     "SplitV": {"value": X, "size_splits": [1, -1], "axis": 1, "num_split": 2},
+    "StatelessRandomUniformV2 StatelessRandomNormalV2 StatelessRandomUniformFullIntV2": KEYED,
+    "StatelessRandomUniformIntV2": {**KEYED, **BOUNDS},
+    "StatelessRandomUniform StatelessRandomNormal": SEEDED,
+    "StatelessRandomUniformInt": {**SEEDED, **BOUNDS},
     "StridedSlice": {"input": X, **SLICE},
     "StridedSliceGrad": {"shape": [3, 4], "dy": floats(2, 3), **SLICE},
     "TensorStridedSliceUpdate": {"input": X, "value": floats(2, 3), **SLICE},
