@@ -30,6 +30,7 @@ from .rewrites.attention import fuse_attention
 from .rewrites.blocked import floor_pools_in_blocks, stay_blocked
 from .rewrites.cleanup import drop_no_ops
 from .rewrites.layout import keep_channels_first
+from .rewrites.lookups import look_up_first
 from .rewrites.matching import operands
 from .rewrites.normalization import fuse_normalizations
 from .rewrites.padded_blocks import guard_padded_blocks
@@ -63,6 +64,7 @@ def stages(recipe: Recipe, target: Target, in_body: bool = False) -> list[Stage]
     own_ops = recipe.own_ops and target.is_cpu
     return [
         *_only(not in_body, settle_bodies),
+        *_only(recipe.simplified and not in_body, look_up_first),
         *_only(not in_body, partial(rewrite_bodies, recipe)),
         *_only(in_body and not recipe.exported, split_stacks),
         *_only(own_ops, choose_for_changing_filters),  # The other stages would lose the labels of gradients.

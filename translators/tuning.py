@@ -214,3 +214,10 @@ SLOW_OP_FACTOR, LEAST_SHARE_SAVED = 1.3, 0.06
 #: A direct call runs at most this many nodes outside its clusters. Each costs about 4 microseconds more than in
 #: TensorFlow's executor, which costs a call about 150.
 MOST_DIRECT_STEPS = 32
+
+# Lookups in a computed table. Both are estimates.
+
+#: A smaller table is copied, or computed whole, in a few microseconds.
+SMALLEST_TABLE = 1 << 14
+#: A lookup comes first if it takes at most one in this many elements: the table may still be needed for another reader.
+ROWS_FOR_EACH_LOOKED_UP = 8

@@ -3,11 +3,17 @@
 A `ResourceGather` or a sparse update, even in another graph, puts its variable in copy-on-read mode, where each plain
 read copies the whole table. So each read of such a table first takes it out of that mode. The next sparse update
 puts it back, and moves the table to a new buffer if anyone still holds the old one, so updates are seen.
+
+For the same reason, so does each plain read of a table that the graph updates by rows, as a training step does. Its
+readers have as a rule finished by the next update, and then nothing is copied at all.
 """
+
+import math
+import re
 
 import tensorflow as tf
 
-from ...translators import Unsupported
+from ...translators import Unsupported, tuning
 from ...translators.basics.dtypes import from_tensorflow
 from ...translators.graphdef import nodes
 from ...translators.graphdef.nodes import AttrValue, GraphDef, NodeDef
@@ -16,19 +22,23 @@ from ..analysis.context import Context
 from ..analysis.graph import SHARE_BUFFER, Index, edited
 from ..analysis.variables import Variables
 
+_UPDATES_ROWS = re.compile("ResourceScatter|ResourceSparseApply")
 _INT32, _INT64 = (AttrValue(type=dtype.as_datatype_enum) for dtype in (tf.int32, tf.int64))
 
 
 def read_tables(graph: GraphDef, context: Context) -> GraphDef:
     lookups = [node for node in graph.node if node.op == "ResourceGather" and _suits(node, context)]
-    if not lookups or nodes.op_def(SHARE_BUFFER) is None:
+    updates = [node.name for node in graph.node if _UPDATES_ROWS.match(node.op) and context.is_local(node.device)]
+    if not (lookups or updates) or nodes.op_def(SHARE_BUFFER) is None:
         return graph
     index = context.index(graph)
     variables = Variables(index)
     tables = {variables.handle(node.name) for node in lookups if variables.is_only_looked_up(node.name)}
+    updated = set(map(variables.handle, updates))
     changes: dict[str, list[NodeDef]] = {}
     for node in graph.node:
-        if node.op == "ReadVariableOp" and variables.handle(node.name) in tables:
+        handle = variables.handle(node.name) if node.op == "ReadVariableOp" else None
+        if handle in tables or (handle in updated and _is_large(context.shape((node.name, 0)))):
             changes[node.name] = _read(node.name, node, index, variables)
     for node in lookups:
         if variables.handle(node.name) in tables:
@@ -36,6 +46,10 @@ def read_tables(graph: GraphDef, context: Context) -> GraphDef:
             changes[node.name] = [*_read(table, node, index, variables), *_gather(table, node)]
             context.declare(table, _table_shape(node, index, variables, context))
     return edited(graph, changes)
+
+
+def _is_large(shape: PartialShape) -> bool:
+    return shape is None or math.prod(size or tuning.SMALLEST_TABLE for size in shape) >= tuning.SMALLEST_TABLE
 
 
 def _suits(lookup: NodeDef, context: Context) -> bool:

@@ -45,7 +45,7 @@ class Walker:
         for node in subgraph.graph.node[len(inputs) :]:
             operands = [values[name][index] for name, index in nodes.data_inputs(node)]
             try:
-                values[node.name] = self._in_body(node, operands, node.name in subgraph.needed_at_compile_time)
+                values[node.name] = self._in_body(node, operands, subgraph)
             except Unsupported as error:
                 raise type(error)(f"{node.name} ({node.op}): {error}") from error
             finally:
@@ -73,18 +73,19 @@ class Walker:
             raise Unsupported("no translator for this op on lists")
         return follow(b, Guesses(b), node, operands, needed)
 
-    def _in_body(self, node: NodeDef, operands: Sequence[Any], needed: bool) -> list[Any]:
+    def _in_body(self, node: NodeDef, operands: Sequence[Any], body: Subgraph) -> list[Any]:
         """A body cannot be cut, so a node that is not translated gets TensorFlow's own kernel."""
         b = self._b
         guards, checks = len(b.guards), len(b.scope.checks)
         try:
-            return self.translate(node, operands, needed)
+            return self.translate(node, operands, node.name in body.needed_at_compile_time)
         except Unsupported as error:
             on_tensors = all(isinstance(operand, Value) for operand in operands)
             if isinstance(error, Invalid) or not (on_tensors and may_borrow(b, node)):
                 raise
         del b.guards[guards:], b.scope.checks[checks:]
-        return borrow(b, node, operands)
+        read = {at for each in body.graph.node for source, at in nodes.data_inputs(each) if source == node.name}
+        return borrow(b, node, operands, read=read)
 
     def _part(self, content: bytes) -> Subgraph:
         if content not in self._parts:

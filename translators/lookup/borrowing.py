@@ -5,7 +5,7 @@ TensorFlow, so a wrong inference costs speed alone.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,14 +46,25 @@ def may_borrow(b: Builder, node: NodeDef) -> bool:
     return b.target.is_cpu and b.can_fall_back and can_borrow(node)
 
 
-def borrow(b: Builder, node: NodeDef, inputs: Sequence[Value], shapes: Sequence[Inferred] | None = None) -> list[Value]:
-    """The node's outputs, as `translate_node` gives them. Without `shapes`, TensorFlow's inference finds those."""
+def borrow(
+    b: Builder,
+    node: NodeDef,
+    inputs: Sequence[Value],
+    shapes: Sequence[Inferred] | None = None,
+    read: Collection[int] | None = None,
+) -> list[Value]:
+    """The node's outputs, as `translate_node` gives them. Without `shapes`, TensorFlow's inference finds those.
+
+    Outputs that are not among the `read` ones are left empty: a kernel may give them any shape.
+    """
     if not may_borrow(b, node):
         raise Unsupported("TensorFlow's own kernel cannot run it here")
     b.scope.node = node.name
     takes, gives = nodes.input_types(node), nodes.output_types(node)
     inputs = [b.cast(x, from_tensorflow(dtype)) for x, dtype in zip(inputs, takes)]
     shapes = _inferred(b, node, inputs) if shapes is None else shapes
+    wanted = [read is None or at in read for at in range(len(gives))]
+    shapes = [shape if is_read else [0] for shape, is_read in zip(shapes, wanted)]
     sizes = [[b.unknown_size() if size is None else size for size in shape] for shape in shapes]
     dtypes = list(map(from_tensorflow, gives))
     results = own_node(
@@ -66,6 +77,7 @@ def borrow(b: Builder, node: NodeDef, inputs: Sequence[Value], shapes: Sequence[
         ],
         0,  # It uses TensorFlow's threads.
         node=nodes.describe(node),
+        read=wanted,
         inputs=[item for x, dtype in zip(inputs, takes) for item in _declared(dtype, x.shape)],
         outputs=[item for shape, dtype in zip(shapes, gives) for item in _declared(dtype, shape)],
     )

@@ -20,6 +20,7 @@ from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
 
 _PASSING = frozenset(["Identity", "IdentityN"])
 _ALLOWED = _PASSING | {"_Arg", "_Retval", "NoOp", "Const", "ReadVariableOp", SHARE_BUFFER, OP}
+_HANDLES = frozenset([tf.resource.as_datatype_enum, tf.variant.as_datatype_enum])
 _LARGE_TABLE = 1 << 21  # Elements.
 
 
@@ -73,12 +74,13 @@ class _Planner:
             if node.op == OP:
                 outputs = self._builder.run(NativeCluster(node), inputs)
             else:
-                outputs = self._builder.step(nodes.describe(node, node.device), inputs, len(nodes.output_types(node)))
+                device = node.device if _HANDLES.intersection(nodes.input_types(node)) else ""
+                outputs = self._builder.step(nodes.describe(node, device), inputs, len(nodes.output_types(node)))
             self._slots.update(((name, at), slot) for at, slot in enumerate(outputs))
         results = sorted((node for node in index.nodes.values() if node.op == "_Retval"), key=_position)
         if not results:
             raise Unsupported("it returns nothing")
-        if any(tf.as_dtype(node.attr["T"].type) in (tf.resource, tf.variant) for node in results):
+        if any(node.attr["T"].type in _HANDLES for node in results):
             raise Unsupported("it returns a handle or a list")  # TensorFlow notes what those hold.
         slots = [self._slot(index.inputs[node.name][0]) for node in results]
         try:

@@ -6,6 +6,7 @@ namespace fused {
 namespace {
 
 using tfbridge::LentTensor;
+using Shape = std::vector<int64_t>;
 
 const tfbridge::Lender* lender;
 
@@ -36,6 +37,8 @@ class Borrowed : public Kernel {
  public:
   explicit Borrowed(const OrtKernelInfo* info)
       : symbols_(info), inputs_(Read(info, "inputs", symbols_)), outputs_(Read(info, "outputs", symbols_)) {
+    for (Numbers read(info, "read"); !read.done();) is_read_.push_back(read.Next());
+    Require(is_read_.size() == outputs_.size(), "the outputs are not those declared");
     std::string description;
     for (Numbers bytes(info, "node"); !bytes.done();) description += static_cast<char>(bytes.Next());
     kernel_ = lender ? lender->open(description.data(), description.size()) : nullptr;
@@ -56,7 +59,7 @@ class Borrowed : public Kernel {
  private:
   bool Run(const Call& call) const {
     const auto resolve = symbols_.Resolver(call);
-    std::vector<std::vector<int64_t>> shapes(inputs_.size());
+    std::vector<Shape> shapes(inputs_.size());
     std::vector<LentTensor> inputs;
     for (size_t at = 0; at < inputs_.size(); ++at) {
       int64_t bytes = inputs_[at].item_bytes;
@@ -68,7 +71,8 @@ class Borrowed : public Kernel {
     }
     auto take = [&](size_t index, const LentTensor& output) {
       const Declared& declared = outputs_[index];
-      std::vector<int64_t> shape(output.dims, output.dims + output.rank);
+      if (!is_read_[index]) return call.Output(index, declared.is_complex ? Shape{0, 2} : Shape{0}), true;
+      Shape shape(output.dims, output.dims + output.rank);
       if (output.type != declared.type || shape.size() != declared.dims.size()) return false;
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         int64_t size = declared.dims[axis];
@@ -91,6 +95,7 @@ class Borrowed : public Kernel {
 
   const Symbols symbols_;
   const std::vector<Declared> inputs_, outputs_;
+  std::vector<bool> is_read_;
   void* kernel_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "../engines/fallback.h"
+
 namespace tfbridge {
 namespace {
 
@@ -13,13 +15,28 @@ std::string NextPart(std::string_view& rest) {
   return part;
 }
 
+// A context of our own, which is never deleted. The program's may be asynchronous or not exist, and wraps each op in a
+// function, which costs 4 microseconds. But only that one has the program's tables. Throws if it cannot start.
+TFE_Context* OwnContext() {
+  static TFE_Context* const context = [] {
+    const Owned<TF_Status> status(tf::NewStatus());
+    const std::unique_ptr<void, void (*)(void*)> options(eager::NewOptions(), eager::DeleteOptions);
+    eager::SetConfig(options.get(), FallbackConfig().data(), FallbackConfig().size(), status.get());
+    TFE_Context* made = eager::NewContext(options.get(), status.get());
+    if (!made) throw std::runtime_error(tf::Message(status.get()));
+    return made;
+  }();
+  return context;
+}
+
 }  // namespace
 
-EagerOp::EagerOp(TFE_Context* context, std::string_view description) : context_(context) {
+EagerOp::EagerOp(TFE_Context* programs, std::string_view description) {
   const Owned<TF_Status> status(tf::NewStatus());
   name_ = NextPart(description);
   device_ = NextPart(description);
-  attributes_ = Op(eager::NewOp(context, name_.c_str(), status.get()), eager::DeleteOp);
+  context_ = programs && !device_.empty() ? programs : OwnContext();
+  attributes_ = Op(eager::NewOp(context_, name_.c_str(), status.get()), eager::DeleteOp);
   while (Ok(status.get()) && !description.empty()) {
     const std::string name = NextPart(description), value = NextPart(description);
     eager::SetAttribute(attributes_.get(), name.c_str(), value.data(), value.size(), status.get());

@@ -10,8 +10,9 @@ namespace tfbridge {
 
 class EagerOp {
  public:
-  // `description` is what `nodes.describe` wrote in Python. Throws if TensorFlow has no such op.
-  EagerOp(TFE_Context* context, std::string_view description);
+  // `description` is what `nodes.describe` wrote in Python. If it names a device, the op runs in the program's context,
+  // and otherwise in ours. Throws if TensorFlow has no such op.
+  EagerOp(TFE_Context* programs, std::string_view description);
 
   // Any thread may call it. On failure `status` holds the kernel's error.
   Tensors Run(const Inputs& inputs, size_t outputs, TF_Status* status) const;
@@ -19,7 +20,7 @@ class EagerOp {
  private:
   using Op = std::unique_ptr<TFE_Op, void (*)(TFE_Op*)>;
 
-  TFE_Context* const context_;
+  TFE_Context* context_;
   std::string name_, device_;
   Op attributes_{nullptr, nullptr};  // Never run: each run copies its attributes.
 };

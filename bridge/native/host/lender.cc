@@ -2,27 +2,13 @@
 
 #include <stdexcept>
 
-#include "../engines/fallback.h"
 #include "eager_op.h"
 
 namespace tfbridge {
 namespace {
 
-// One of our own, which is never deleted: the program's may be asynchronous, or not exist.
-TFE_Context* Context() {
-  static TFE_Context* const context = [] {
-    const Owned<TF_Status> status(tf::NewStatus());
-    const std::unique_ptr<void, void (*)(void*)> options(eager::NewOptions(), eager::DeleteOptions);
-    eager::SetConfig(options.get(), FallbackConfig().data(), FallbackConfig().size(), status.get());
-    TFE_Context* made = eager::NewContext(options.get(), status.get());
-    if (!made) throw std::runtime_error(tf::Message(status.get()));
-    return made;
-  }();
-  return context;
-}
-
 void* Open(const char* description, size_t length) try {
-  return tf::NewStatus && eager::NewOp ? new EagerOp(Context(), {description, length}) : nullptr;
+  return tf::NewStatus && eager::NewOp ? new EagerOp(nullptr, {description, length}) : nullptr;
 } catch (const std::exception&) {
   return nullptr;
 }

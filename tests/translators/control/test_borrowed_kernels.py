@@ -16,6 +16,7 @@ SQUARE = normal(3, 3) @ normal(3, 3).T + np.eye(3, dtype=np.float32)
 TURNS = {
     "BesselI0e": (tf.math.bessel_i0e, normal(2, 5)),
     "Svd": (lambda x: (lambda s, u, v: u * s @ tf.transpose(v) + 1)(*tf.linalg.svd(x)), SQUARE),
+    "SelfAdjointEigV2": (lambda x: x / tf.linalg.eigvalsh(x)[-1] + 1, SQUARE),
     "FFT": (lambda x: tf.signal.fft(x) / 3, (normal(2, 8) + 1j * normal(2, 8, seed=1)).astype(np.complex64)),
     "Tanh": (lambda x: tf.tanh(x), normal(4).astype(np.float16)),
     "ConcatV2": (lambda x: tf.concat([x[1:], x[:1] + 1], 0), np.arange(6)),
@@ -37,6 +38,11 @@ def test_in_a_loop(op, borrowed, monkeypatch):
     turn, x = TURNS[op]
     check_whole(lambda x, n: repeat(n, turn, x), *((x, np.int32(n)) for n in (3, 0, 5)))
     assert borrowed == {op}
+
+
+def test_an_output_that_nothing_reads_may_have_any_shape(borrowed):
+    check_whole(lambda x: repeat(3, lambda y: y / tf.linalg.svd(y, compute_uv=False)[0] + 1, x), (SQUARE,))
+    assert borrowed == {"Svd"}
 
 
 def test_in_a_branch_with_sizes_that_change(borrowed):

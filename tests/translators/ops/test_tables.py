@@ -107,3 +107,22 @@ def test_a_table_that_was_never_initialized_raises_as_in_tensorflow():
     expected = error()
     with bridged():
         assert error() is expected and not declined()
+
+
+def test_a_step_that_updates_rows_reads_its_table_without_a_copy():
+    table, read_at = tf.Variable(floats(4000, 8)), []
+
+    def step(ids):
+        whole = table.read_value()
+        seen = tf.numpy_function(lambda array: read_at.append(array.ctypes.data) or np.float32(1), [whole], tf.float32)
+        rows = tf.tanh(tf.gather(whole, ids) * seen) * 0.1
+        table.scatter_sub(tf.IndexedSlices(rows, ids))
+        return rows
+
+    first, expected = address(table), table.numpy()
+    with bridged():
+        f = function(step)
+        for _ in range(3):
+            f(IDS), np.subtract.at(expected, IDS, np.tanh(expected[IDS]) * np.float32(0.1))
+        assert_close(table.numpy(), expected), assert_offloaded(0.3)
+    assert read_at == [first] * 3 and address(table) == first
