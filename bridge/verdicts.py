@@ -33,6 +33,7 @@ class Verdict:
     best_seconds: float  # Of a call, for the best contestant other than TensorFlow.
     tensorflow_seconds: float
     repaid_in: str = ""  # A hash of the name of the last program in which the work paid for itself.
+    slow_nodes: tuple[int, ...] = ()  # Those that were given TensorFlow's kernels, by position.
 
     @classmethod
     def of(cls, winner: int, seconds: Mapping[int, float], repaid_in: str = "") -> "Verdict":
@@ -89,7 +90,9 @@ def _read(key: str) -> Verdict | None:
         fields = json.loads((folder() / f"{key}.json").read_bytes())
         best, tensorflow = float(fields["best_seconds"]), float(fields["tensorflow_seconds"])
         if best > 0 and 0 < tensorflow < math.inf:
-            return Verdict(int(fields["winner"]), best, tensorflow, str(fields["repaid_in"]))
+            return Verdict(
+                int(fields["winner"]), best, tensorflow, str(fields["repaid_in"]), tuple(map(int, fields["slow_nodes"]))
+            )
     return None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import ledger, logs, private
+from .. import ledger, logs, private, verdicts
 from ..compile.compiler import Compilation, Compiler
 from ..native.core.layouts import TENSORFLOW
 from ..native.engines import ort
@@ -54,7 +54,8 @@ class Borrower:
         if request.samples is None or len(result.engines) != 1 or not result.engines[0].backend.target.is_cpu:
             return result
         try:
-            return self._without_slow_ops(compiler, request, result)
+            look = self._as_remembered if ledger.is_seeded() else self._without_slow_ops
+            return look(compiler, request, result)
         except (OSError, ort.OrtError, tf.errors.OpError) as error:  # The call may be one that raises.
             logs.debug.debug("%s was not searched for slow ops: %r", self._record.name, error)
             return result
@@ -98,6 +99,22 @@ class Borrower:
     def _may_time(self) -> bool:
         is_raced = self._settings.policy == "auto" and not private.determinism_enabled()
         return is_raced and self._is_free and self._settings.precision == EXACT
+
+    def _as_remembered(self, compiler: Compiler, request: Request, first: Compilation) -> Compilation:
+        """A seeded program must borrow the same kernels in each run, whatever the clock says."""
+        nodes = sorted((node.op, node.name) for node in self._subgraph.graph.node)
+        key = verdicts.key_of(self._settings, TASK, [op for op, _ in nodes], request.rough_sizes())
+        if (known := verdicts.recall(self._settings, key)) is None:
+            result = self._without_slow_ops(compiler, request, first)
+            slow = tuple(at for at, (_, name) in enumerate(nodes) if name in self._names - self._tried)
+            verdicts.remember(self._settings, key, verdicts.Verdict(0, 1.0, 1.0, slow_nodes=slow))
+            return result
+        names = {name for at, (_, name) in enumerate(nodes) if at in known.slow_nodes} - self._names
+        second = compiler.compile(request.arguments, self._names | names) if names else first
+        if not (names and second.engines):
+            return first
+        self._add(dict.fromkeys(names, "its translation was the slower in an earlier run"))
+        return second
 
     def _without_slow_ops(self, compiler: Compiler, request: Request, first: Compilation) -> Compilation:
         inputs = [each.numpy() for each in request.samples or ()]

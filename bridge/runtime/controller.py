@@ -46,7 +46,7 @@ class ClusterController:
         self._signatures = Signatures(call.input_count, inputs_read(subgraph))
         if self._state.sizes_vary:
             self._signatures.expect_changes([edge.shape for edge in record.inputs])
-        self._ops = [node.op for node in subgraph.graph.node]
+        self._ops = sorted(node.op for node in subgraph.graph.node)
         self._weights = Weights([each[1] for each in spec["inputs"]], [each[2] for each in spec["inputs"]])
         self._precision = precision.PrecisionPolicy(subgraph, settings, record)
         self._compiler = Compiler(subgraph, settings, self._precision.calibration, record)
@@ -163,9 +163,8 @@ class ClusterController:
         if self._state.in_wrapped_call or not self.settings.is_tiered or ledger.is_seeded():
             return True
         calls, seconds = self._calls_and_seconds()
-        if not (
-            hot := ledger.affords(_NODE_SECONDS * len(self._ops) + _TRIALS * seconds / max(calls, 1), seconds, _GAIN)
-        ):
+        cost = _NODE_SECONDS * len(self._ops) + _TRIALS * seconds / max(calls, 1)
+        if not (hot := ledger.affords(cost, seconds, _GAIN)):
             library.core().tfbridge_skip_misses(self.id, calls // 4)
             self.record.reason = self.record.reason if self.routes else records.NOT_HOT
         return hot
@@ -224,10 +223,8 @@ class ClusterController:
             self._remove_outdated_routes()
             route = Route(self.id, compilation)
             if ledger.is_seeded() and self.settings.policy == "auto":
-                sizes = [(each.frozen, round(math.log(1 + math.prod(each.shape), 4))) for each in request.arguments]
-                route.verdict_key = verdicts.key_of(
-                    self.settings, self._ops, sizes, route.precisions, len(route.borrowed)
-                )
+                facts = self._ops, request.rough_sizes(), route.precisions, len(route.borrowed)
+                route.verdict_key = verdicts.key_of(self.settings, *facts)
             self._precision.adopt(route, compilation.calibrated)
             self._borrower.adopt(route, request)
             same_race = replaces and not replaces.is_exact(replaces.chosen) and replaces.precisions == route.precisions

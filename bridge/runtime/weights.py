@@ -6,6 +6,7 @@ not own, such as a NumPy array's: that one is compared byte by byte with a copy.
 DLPack capsule shares its memory: see native/host/views.h.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -39,6 +40,10 @@ class Request(NamedTuple):
     variables: list[FrozenVariable]  # Later calls must have these values. A constant needs no such check.
     result_bytes: int
     samples: list[HeldTensor] | None = None  # The call's inputs, to time the compilation on.
+
+    def rough_sizes(self) -> list[tuple[bool, int]]:
+        """What a remembered verdict must have in common with it."""
+        return sorted((each.frozen, round(math.log(1 + math.prod(each.shape), 4))) for each in self.arguments)
 
 
 class Weights:

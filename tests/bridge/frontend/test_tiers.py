@@ -230,7 +230,13 @@ class TestRememberedVerdicts:
         (raced, _), (skipped, path) = self.run(), self.run(seed=1)
         assert skipped < 7 < raced and path == "direct"
         (stored,) = folder.iterdir()
-        assert set(json.loads(stored.read_text())) == {"winner", "best_seconds", "tensorflow_seconds", "repaid_in"}
+        assert set(json.loads(stored.read_text())) == {
+            "winner",
+            "best_seconds",
+            "tensorflow_seconds",
+            "repaid_in",
+            "slow_nodes",
+        }
         assert folder.stat().st_mode & 0o077 == 0
         assert self.run(remember=False)[0] > 7
 

@@ -157,3 +157,12 @@ def test_a_cache_entry_that_names_a_kernel_with_an_effect_is_rebuilt(tmp_path):
         for name, content in files.items():
             entry.writestr(name, content.replace(old, new))
     assert compilations() == 1
+
+
+def test_a_seeded_program_borrows_what_it_borrowed_before(times):
+    tf.random.set_seed(0)
+    with bridged(policy="auto"):
+        for microseconds in (9000, 1):
+            times["Det"] = microseconds
+            assert_close(tfbridge.warm_up(function(network), floats(2, 8)), network(floats(2, 8)))
+        assert [list(each.borrowed) for each in clusters()] == [["Sin"]] * 2
