@@ -1,9 +1,10 @@
 """What the passes are told about a graph, and what they report back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from ...translators import Subgraph, Target
+from ...translators.graphdef import composite
 from ...translators.graphdef.nodes import GraphDef, NodeDef, Port
 from ...translators.lookup.probe import PartialShape
 from .graph import Index
@@ -56,6 +57,14 @@ class Loop:
     added: list[str]  # The nodes that took their place.
     computing: dict[str, str] = field(default_factory=dict)  # What it counts as, name to op.
     repeats: bool = True  # False for a branch with no loop in it.
+    is_edited: bool = False  # One of the added nodes has changed since, so the old ones cannot take their place.
+
+    def restored(self, current: Mapping[str, NodeDef]) -> dict[str, NodeDef]:
+        """The nodes by which TensorFlow can run it, to have instead of the added ones."""
+        if not self.is_edited:
+            return self.nodes
+        graph = GraphDef(node=[current[name] for name in self.added if name in current])
+        return {node.name: node for node in composite.expanded(graph).node}
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Adds nodes ahead of a loop or a branch, within it and behind it, while it is still made of Switch and Merge nodes."""
 
 import copy
+import dataclasses
 import zlib
 from collections.abc import Iterator
 
@@ -70,6 +71,9 @@ class Editor:
         for observer in observers:
             changes[observer] = [waiting := copy.copy(index.nodes[observer])]
             waiting.input.extend(f"^{commit}" for commit in self.commits)
+        for key, loop in self.context.loops.items():
+            if not changes.keys().isdisjoint(loop.added):
+                self.context.loops[key] = dataclasses.replace(loop, is_edited=True)
         self.context.around_loops.update(node.name for node in self.outside.nodes)
         return edited(index.graph, changes)
 

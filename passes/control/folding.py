@@ -138,7 +138,7 @@ def _originals(index: Index, construct: Construct, context: Context) -> dict[str
     inner = [context.loops[name] for name in construct.members if name in context.loops]
     for name in {name for loop in inner for name in loop.added}:
         found.pop(name, None)
-    return found | {name: node for loop in inner for name, node in loop.nodes.items()}
+    return found | {name: node for loop in inner for name, node in loop.restored(index.nodes).items()}
 
 
 class _Folder:

@@ -13,8 +13,9 @@ def unfold_loops(graph: GraphDef, context: Context) -> GraphDef:
     result = {node.name: node for node in graph.node}
     for name in left:
         loop = context.loops.pop(name)
+        restored = loop.restored(result)
         for added in loop.added:
-            del result[added]
-        result.update(loop.nodes)
+            result.pop(added, None)
+        result.update(restored)
         context.reasons.update(dict.fromkeys(loop.computing, context.reasons.pop(name)))
     return GraphDef(node=result.values(), versions=graph.versions, library=graph.library)

@@ -27,21 +27,29 @@ def repeat(count, body, state):
     return tf.while_loop(lambda i, _: i < count, lambda i, s: (i + 1, body(s)), (0, state), parallel_iterations=1)[1]
 
 
-def check(make, counts=(3, 0, 5), loops=1):
-    """`make` gives a function of a vector and a count, and its variables."""
+def check(make, counts=(3, 0, 5), loops=1, wrap_calls=False):
+    """`make` gives a function of a vector and a count, and its variables. The last calls take the fallback."""
 
-    def run():
+    def run(between=lambda: None):
         tf.random.set_seed(5)
         step, variables = make()
         f = function(step)
-        return [(f(X, tf.constant(count)), [each.numpy() for each in variables]) for count in counts]
 
-    expected = run()
-    with bridged():
-        assert_close(run(), expected)
+        def calls():
+            return [(f(X, tf.constant(count)), [each.numpy() for each in variables]) for count in counts]
+
+        return calls(), between() or calls()
+
+    def fall_back():
         assert loops_folded() == loops, declined()
         if loops:
             assert_offloaded(0)
+        tfbridge.disable()
+
+    expected = run()
+    with bridged(wrap_calls=wrap_calls):
+        assert_close(run(fall_back), expected)
+        assert tfbridge.stats().tensorflow_runs or wrap_calls or not loops
         return reasons_to_stay()
 
 
@@ -66,6 +74,19 @@ def test_assignments_in_nested_and_successive_loops():
     check(assignments, loops=3)
 
 
+def test_pure_loops_and_branches_see_what_the_loop_around_them_or_before_them_has_assigned():
+    def make():
+        v = tf.Variable(X)
+
+        def body(x):
+            v.assign_add(repeat(2, tf.cos, x))
+            return tf.cond(x[0] > -9, lambda: repeat(2, lambda y: tf.sin(y + v), x), lambda: x * v)
+
+        return lambda x, count: repeat(2, lambda y: y * v, repeat(count, body, x)), [v]
+
+    check(make, loops=4)
+
+
 def test_a_variable_in_the_condition_and_a_loop_in_a_branch():
     def make():
         v = tf.Variable(0.0)
@@ -75,7 +96,7 @@ def test_a_variable_in_the_condition_and_a_loop_in_a_branch():
 
         return lambda x, count: tf.cond(count > 0, lambda: climb(x), lambda: x + v.assign(-1.0)), [v]
 
-    check(make)
+    check(make, wrap_calls=True)  # Or the loop would need a limit.
 
 
 @pytest.mark.parametrize("flag", [False, True])

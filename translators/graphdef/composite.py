@@ -98,8 +98,10 @@ def _inlined(loop: NodeDef) -> list[NodeDef]:
     def inner(text: str) -> str:
         return f"^{inner(text[1:])}" if text[0] == "^" else f"{loop.name}/{text}"
 
-    body = list(original.graph.node)
-    results = NodeDef(name=loop.name, op="IdentityN", input=[inner(node.name) for node in original.outputs])
+    body, waits = list(original.graph.node), [text for text in loop.input if text[0] == "^"]
+    results = NodeDef(
+        name=loop.name, op="IdentityN", device=loop.device, input=[inner(node.name) for node in original.outputs]
+    )
     results.attr["T"].list.type.extend(nodes.output_types(loop))
     for node in body:
         node.input[:] = map(inner, node.input)
@@ -107,7 +109,9 @@ def _inlined(loop: NodeDef) -> list[NodeDef]:
             node.attr["frame_name"].s = inner(node.attr["frame_name"].s.decode()).encode()
         if node.name in fed:
             node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
-            node.input.append(fed[node.name])
+            node.input.extend([fed[node.name], *waits])
             del node.attr["dtype"]
-        node.name = inner(node.name)
+        elif not node.input and fed:  # The loop may lie in another's frame.
+            node.input.append(f"^{inner(next(iter(fed)))}")
+        node.name, node.device = inner(node.name), loop.device
     return [*body, results]
