@@ -74,9 +74,23 @@ class Extraction:
             self._emit(name, "Identity", [value], T=node.attr["dtype"].type)
         elif node.op != "NoOp":
             operands = [self._operand(*pair) for pair in zip(index.inputs[name], nodes.input_types(node))]
-            self._copy(
-                node, [*operands, *(f"^{check}" for check in index.checks_awaited(name) if check in self._inside)]
-            )
+            waits = [check for check in index.checks_awaited(name) if check in self._inside]
+            if node.op == nodes.LOOP:  # In a call that fails, it must not start and assign variables if these failed.
+                waits += self._awaited(name)
+            self._copy(node, [*operands, *(f"^{source}" for source in dict.fromkeys(waits))])
+
+    def _awaited(self, name: str) -> list[str]:
+        """The nearest nodes of the subgraph that a member follows by its control edges."""
+        found, pending = [], list(self._index.controls[name])
+        seen = set(pending)
+        for source in (source for source in pending if source in self._inside):
+            if source in self._body:
+                found.append(source)
+            if not self.has_node(source):
+                fresh = [each for each in self._index.dependencies.pred[source] if each not in seen]
+                seen.update(fresh)
+                pending += fresh
+        return found
 
     def _operand(self, port: Port, dtype: int) -> str:
         if port[0] in self._index.embedded:

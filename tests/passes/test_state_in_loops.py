@@ -146,6 +146,18 @@ def test_the_turns_before_an_error_keep_their_assignments():
         assert loops_folded() == 1
 
 
+def test_a_loop_behind_one_that_raises_assigns_nothing():
+    at = tf.Variable(7)
+
+    def step(x):
+        x = repeat(2, lambda y: y + tf.gather(y, at), x)
+        return repeat(2, lambda y: (at.assign_add(1), -y)[1], x)
+
+    with bridged(), pytest.raises(tf.errors.InvalidArgumentError, match="is not in"):
+        function(step)(X)
+    assert (at.numpy(), loops_folded()) == (7, 2)
+
+
 def test_threads_lose_no_increment_and_repeat_no_draw():
     def run():
         tf.random.set_seed(1)
