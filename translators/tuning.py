@@ -211,8 +211,15 @@ SHORTEST_PROFILED = 3e-4
 #: An op is slow if it takes this many times as long as TensorFlow's kernel, and this share of the call would be saved.
 #: Estimates: a profile's times vary by about a tenth.
 SLOW_OP_FACTOR, LEAST_SHARE_SAVED = 1.3, 0.06
-#: A direct call runs at most this many nodes outside its clusters. Each costs about 4 microseconds more than in
-#: TensorFlow's executor, which costs a call about 150.
+#: The calls before the ledger is first asked for a look, what that costs in compilations, and the share of time that it
+#: is expected to save. Estimates.
+CALLS_TO_FIRST_LOOK, LOOK_COST, LOOK_GAIN = 64, 2.0, 0.2
+#: A guard keeps failing if it has this often, in this share of calls: each such call costs about four. Estimates.
+FEWEST_GUARD_FAILURES, FAILING_SHARE = 4, 1 / 32
+#: Of one cluster. With NaN throughout, each node that is borrowed for its guard would only uncover the next.
+MOST_GUARDED_NODES = 4
+#: A direct call runs at most this many nodes outside its clusters. Each costs about 10 microseconds, and
+#: TensorFlow's dispatch of the whole call about 300. Estimates, from a ranking model's signature.
 MOST_DIRECT_STEPS = 32
 
 # Lookups in a computed table. Both are estimates.

@@ -24,11 +24,6 @@ from .weights import Request
 #: A route's task: to look for slow ops, once the ledger affords it.
 TASK = "slow ops"
 
-_FAILURES, _FAILING_SHARE = 4, 1 / 32  # A guard keeps failing if it has failed this often, in this share of calls.
-_MOST_GUARDED_NODES = 4  # With NaN throughout, each node that is borrowed would only uncover the next.
-_FIRST_LOOK = 64  # Calls.
-_COST, _GAIN = 2.0, 0.2  # A look's cost in compilations, and roughly the share of time that it saves.
-
 
 class Borrower:
     def __init__(self, subgraph: Subgraph, settings: Settings, record: ClusterRecord) -> None:
@@ -62,7 +57,7 @@ class Borrower:
 
     def adopt(self, route: Route, request: Request) -> None:
         if route.engines and request.samples is None and self._may_time() and not ledger.is_seeded():
-            route.schedule(TASK, _FIRST_LOOK)
+            route.schedule(TASK, tuning.CALLS_TO_FIRST_LOOK)
 
     def after_trial(self, route: Route) -> None:
         if _has_lost(route) and TASK in route.due:  # Its function may soon stop calling it.
@@ -72,8 +67,10 @@ class Borrower:
         """Whether to compile again now, with a look. The cluster's `calls` have taken `seconds`."""
         if seconds < calls * tuning.SHORTEST_PROFILED:
             return False
-        cost = _COST * route.compile_seconds
-        if affordable := ledger.affords(cost, max(seconds, _has_lost(route) * 1.1 * cost / _GAIN), _GAIN):
+        cost = tuning.LOOK_COST * route.compile_seconds
+        # A route that has lost may get no more calls, so it need not have earned its look.
+        taken = max(seconds, 1.1 * cost / tuning.LOOK_GAIN) if _has_lost(route) else seconds
+        if affordable := ledger.affords(cost, taken, tuning.LOOK_GAIN):
             self._looked_at.add(route.id)
         else:
             route.schedule(TASK, route.calls)
@@ -90,8 +87,9 @@ class Borrower:
         record.failed_guards = {**record.failed_guards, f"{name} {needs}": text}
         if _has_lost(route):
             record.reason = f"{GUARDED}: {text}"
-        keeps_failing = _has_lost(route) or failures >= max(_FAILURES, _FAILING_SHARE * calls)
-        is_new = name not in self._tried and len(self._tried) < _MOST_GUARDED_NODES
+        too_many = max(tuning.FEWEST_GUARD_FAILURES, tuning.FAILING_SHARE * calls)
+        keeps_failing = _has_lost(route) or failures >= too_many
+        is_new = name not in self._tried and len(self._tried) < tuning.MOST_GUARDED_NODES
         if keeps_failing and is_new and self._is_free and node and can_borrow(node):
             self._tried.add(name)
             self._add({name: f"its translation needs {needs}"})

@@ -100,7 +100,8 @@ Plan::Plan(const PlanSpec& spec)
     if (!constants_.back()) throw std::invalid_argument("not on the CPU");
   }
   for (const RunSpec* run = spec.runs; run < spec.runs + spec.run_count; ++run) {
-    auto op = run->cluster ? nullptr : std::make_unique<EagerOp>(context_, std::string_view(run->node, run->node_length));
+    const std::string_view node(run->node, run->node_length);
+    auto op = run->cluster ? nullptr : std::make_unique<EagerOp>(context_, node);
     runs_.push_back({registry.Alive(run->cluster), std::move(op), {run->inputs, run->inputs + run->input_count},
                      run->first_output, run->output_count, {}, {}});
   }

@@ -16,7 +16,7 @@ std::string NextPart(std::string_view& rest) {
 }
 
 // A context of our own, which is never deleted. The program's may be asynchronous or not exist, and wraps each op in a
-// function, which costs 4 microseconds. But only that one has the program's tables. Throws if it cannot start.
+// function, which costs microseconds. But only that one has the program's tables. Throws if it cannot start.
 TFE_Context* OwnContext() {
   static TFE_Context* const context = [] {
     const Owned<TF_Status> status(tf::NewStatus());

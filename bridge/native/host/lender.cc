@@ -21,7 +21,8 @@ bool Run(void* kernel, const LentTensor* given, size_t input_count, size_t outpu
   Inputs inputs;
   for (const LentTensor* x = given; x < given + input_count; ++x) {
     // TensorFlow writes into no memory that it does not own.
-    inputs.push_back(x->bytes ? tf::NewTensor(x->type, x->dims, x->rank, x->data, x->bytes, [](void*, size_t, void*) {}, nullptr)
+    const auto keep = [](void*, size_t, void*) {};
+    inputs.push_back(x->bytes ? tf::NewTensor(x->type, x->dims, x->rank, x->data, x->bytes, keep, nullptr)
                               : tf::AllocateTensor(x->type, x->dims, x->rank, 0));
     if (!views.emplace_back(inputs.back())) return false;
   }

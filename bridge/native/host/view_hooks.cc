@@ -99,7 +99,8 @@ TFBRIDGE_EXPORT int64_t tfbridge_find_earlier_views(PyObject* tensors, PyObject*
     const auto tensor = resolved(py::ListItem(tensors, at));
     if (!tensor || !tf::TensorByteSize(tensor.get())) continue;
     if (tf::TensorType(tensor.get()) != kResource) {
-      if (holders.insert(eager::HandleOf(py::ListItem(tensors, at))).second) explained[BufferOf(tensor.get())] += of_a_handle;
+      const bool is_new = holders.insert(eager::HandleOf(py::ListItem(tensors, at))).second;
+      if (is_new) explained[BufferOf(tensor.get())] += of_a_handle;
     } else if (const void* const* slot = BufferSlotOf(tensor.get()); slot && holders.insert(slot).second) {
       ++explained[*slot];
     }

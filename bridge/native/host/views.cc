@@ -24,7 +24,9 @@ const bool fork_safe = HoldAcrossForks(table.mutex);
 }  // namespace
 
 Watch::Watch(const TF_Tensor* tensor)
-    : held_(Hold(tensor)), data_(static_cast<char*>(tf::TensorData(tensor))), end_(data_ + tf::TensorByteSize(tensor)) {}
+    : held_(Hold(tensor)),
+      data_(static_cast<char*>(tf::TensorData(tensor))),
+      end_(data_ + tf::TensorByteSize(tensor)) {}
 
 Watch::~Watch() {
   std::lock_guard lock(table.mutex);
@@ -75,7 +77,8 @@ std::shared_ptr<const TF_Tensor> Watch::Copy() const {
 }
 
 bool Watch::Compare() const {
-  if (const auto copy = Copy(); copy && !written_ && !SameBytes(copy.get(), held_.get())) written_ = true, steady_ = false;
+  const auto copy = Copy();
+  if (copy && !written_ && !SameBytes(copy.get(), held_.get())) written_ = true, steady_ = false;
   return !written_;
 }
 

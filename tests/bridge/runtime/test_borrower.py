@@ -20,7 +20,7 @@ from support.bridge import (
 )
 from support.cases import floats
 from tfbridge.compile import node_times
-from tfbridge.runtime import background, borrower, slow_ops
+from tfbridge.runtime import background, slow_ops
 from tfbridge.translators import TRANSLATORS, tuning
 
 BOXES = np.sort(np.abs(floats(1, 12, 1, 2, 2)) % 1, 3).reshape(1, 12, 1, 4)
@@ -130,7 +130,7 @@ def test_a_warm_up_finds_a_slow_op_by_timing(times, microseconds, gains, borrowe
 
 
 def test_a_hot_cluster_is_searched_in_the_background(times, monkeypatch):
-    afford_everything(monkeypatch), monkeypatch.setattr(borrower, "_FIRST_LOOK", 8)
+    afford_everything(monkeypatch), monkeypatch.setattr(tuning, "CALLS_TO_FIRST_LOOK", 8)
     with bridged(policy="auto", wrap_calls=False):
         f = function(network)
         for _ in range(30):
