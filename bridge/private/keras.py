@@ -103,10 +103,13 @@ def shapes_standardized_with(kind: type) -> Iterator[None]:
     standardize = getattr(sys.modules.get("keras.src.backend.common"), "standardize_shape", None)
     names = standardize.__globals__ if standardize else {}
     names["int"] = Int("int", (), {"__module__": __name__})
+    if is_int := names.get("is_int_dtype"):  # Older releases ask this of the size's class.
+        names["is_int_dtype"] = lambda dtype: dtype is kind or is_int(dtype)
     try:
         yield
     finally:
         del names["int"]
+        names.update({"is_int_dtype": is_int} if is_int else {})
 
 
 def layer_name(attributes: dict[str, Any]) -> str | None:

@@ -10,7 +10,7 @@ from ... import ledger, records, threads
 from ...records import FunctionRecord
 from ...runtime import warm_ups
 from ..calls import eager
-from ..graphs import plugin
+from ..graphs import bypass, plugin
 
 _COST_IN_CALLS, _FIXED_COST = 12, 0.03  # Watching, tracing and checking take this many eager calls, and these seconds.
 _LOADING_COST = 0.03
@@ -92,6 +92,7 @@ class Candidate:
         result = covering(fn, args, kwargs)
         self.tally.add(perf_counter() - start)
         if self._record is None:
+            bypass.expect_no_graph()
             self._record = FunctionRecord(self.name, reason="it ran eagerly, since it ran too little to repay a trace")
             records.remember_function(self._record)
         self._record.calls, self._record.seconds = self.tally.calls - 1, self.tally.seconds

@@ -139,6 +139,13 @@ class Namespace(Guard):
         named = entries.keys() & self.attributes | entries.keys() & self.globals
         return named.union(filter(self.is_named, entries)) if self.is_named else named
 
+    def fill_in(self, names: set[str], but: set[str]) -> list[str]:
+        """Hold the new values of those of these entries that were absent or None, and return their names."""
+        now = self._now()
+        new = [name for name in now.keys() & names if name not in but and self.held.get(name) is None]
+        self.held.update({name: now[name] for name in new})
+        return new
+
     def trim(self) -> None:
         """Let go of what no code has named."""
         self.held = {name: self.held[name] for name in self._named(self.held)}

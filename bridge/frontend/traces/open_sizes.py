@@ -138,6 +138,7 @@ class OpenSizes:
             keras.shapes_standardized_with(Size),
             graph_mode.symbolic_tensors_with(
                 shape=property(lambda tensor: self._shape(tensor)),
+                ndim=property(lambda tensor: self._shape(tensor).rank),
                 get_shape=lambda tensor: self._shape(tensor),
                 set_shape=either("set_shape", set_shape),
                 __len__=either("__len__", lambda tensor: int(self._shape(tensor)[0])),

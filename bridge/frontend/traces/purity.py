@@ -1,5 +1,6 @@
 """What code may do and touch, if a trace is to stand in for it. Whatever is not known to be harmless is refused."""
 
+import os
 import re
 from functools import cache
 from types import CodeType, MemberDescriptorType, ModuleType
@@ -7,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ... import effects
 from ...private import cpython, keras
 from . import origins
 from .origins import Origin
@@ -100,6 +102,10 @@ def retraces(item: Any) -> bool:
 
 
 def effect_of_library(code: CodeType, origin: Origin) -> str | None:
+    if origin is Origin.TENSORFLOW and os.path.basename(code.co_filename).startswith("gen_"):  # It runs one op.
+        for op in (each for each in code.co_consts if type(each) is str and each.isidentifier() and each[0].isupper()):
+            if not effects.may_repeat(op) and effects.effect_of(op) is not effects.Effect.CALLS:
+                return f"has side effects ({op})"
     for names, effect in _effects_in(code.co_filename, origin):
         if names.fullmatch(code.co_name):
             return effect

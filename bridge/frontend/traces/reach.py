@@ -144,6 +144,14 @@ class Reach:
             self._name_all(namespace)
         self._walk()
 
+    def accept_first_uses(self) -> None:
+        """Keras fills in some attributes when it first needs them. That is no effect: it would not do so again."""
+        for namespace, origin in list(self._origins.items()):
+            if origin in (None, Origin.KERAS, Origin.TENSORFLOW) and namespace.is_named is None:
+                for name in namespace.fill_in(self._names, self._strict_names):
+                    self._follow(namespace, name)
+        self._walk()
+
     def finish(self) -> list[Guard]:
         for guard in self.guards:
             if isinstance(guard, Namespace):

@@ -75,6 +75,8 @@ class Attempt:
         expected, reason = Results(self._result, self._reach.has), None
         if pattern != fixed and self._reach.has_retracing_function:
             reason = "it uses a tf.function that TensorFlow traces for each shape"
+        elif pattern != fixed and self._watcher.has_checked_a_shape():
+            reason = "TensorFlow checks a shape in Python, which it would not do for an open size"
         elif pattern != fixed:
             try:
                 return self._traced(pattern, expected, True), None
@@ -85,6 +87,7 @@ class Attempt:
     def _check_for_effects(self) -> None:
         if self._watcher.refusal:
             raise Refusal(self._watcher.refusal)
+        self._reach.accept_first_uses()
         if source := self._changed():
             raise Refusal(f"{self._watcher.place_of_change(source)} changes {source}")
         before, after = self._arguments, Arguments(self._args, self._kwargs)

@@ -102,6 +102,12 @@ class Watcher:
                 return origins.place(*next((each for each in stores if each in lines), lines[0]))
         return origins.place(*stores[0]) if stores else "it"
 
+    def has_checked_a_shape(self) -> bool:
+        """Whether one of TensorFlow's functions may have done so in Python. Its loops check in a graph too."""
+        own = ("tensor_shape.py", "tensor_array_ops.py", "while_loop.py")
+        codes = (code for _, code in self._tensorflows if not code.co_filename.endswith(own))
+        return any("assert_is_compatible_with" in code.co_names for code in codes)
+
     def has_run(self, name: str, path_endings: tuple[str, ...]) -> bool:
         return any(code.co_name == name and code.co_filename.endswith(path_endings) for code in self._codes.values())
 

@@ -207,7 +207,7 @@ def test_own_functions_and_masks_are_traced(k):
 
 @both
 def test_keras_s_own_classes_arrays_and_settings_are_guarded(k, monkeypatch):
-    scale = k.layers.Rescaling(np.ones(6, np.float32))
+    scale = k.layers.Rescaling(np.ones(6, np.float32), np.zeros(6, np.float32))
     model = small(k, scale, k.layers.Dropout(0.5), k.layers.Lambda(lambda x: x + 1e6 * k.backend.epsilon()))
     layer_call, epsilon = k.layers.Layer.__call__, k.backend.epsilon()
     changes = {
@@ -236,7 +236,8 @@ def test_an_open_size_skips_no_branch_and_no_error(k):
     with bridged():
         for size in (20, 21):
             tfbridge.warm_up(model, floats(1, size, 50 - size, 3))
-        assert runs(model, floats(1, 33, 17, 3)) == 1
+        is_open = k is tf_keras or int(keras.__version__.split(".")[1]) >= 16
+        assert runs(model, floats(1, 33, 17, 3)) == 1 or not is_open  # Older releases need the sizes' values.
         runs(model, floats(1, 5, 40, 3))
         for shape in ((1, 2, 6), (1, 3, 4), (1, 4, 3)):
             tfbridge.warm_up(dense, floats(*shape))
@@ -249,7 +250,9 @@ def test_an_open_size_skips_no_branch_and_no_error(k):
 def test_a_recurrent_model_takes_any_length(k):
     model = k.Sequential([k.Input((None, 3)), k.layers.SimpleRNN(4), k.layers.Dense(2)])
     with bridged():
-        tfbridge.warm_up(model, floats(2, 5, 3)), tfbridge.warm_up(model, floats(3, 6, 3))
+        tfbridge.warm_up(model, floats(2, 5, 3))
+        assert runs(model, floats(2, 5, 3)) >= 1, reasons()  # What Keras sets up in a first call is no effect.
+        tfbridge.warm_up(model, floats(3, 6, 3))
         assert runs(model, floats(4, 9, 3)) >= 1
 
 

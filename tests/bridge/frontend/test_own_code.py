@@ -386,6 +386,13 @@ def an_assignment():
     return lambda x: x + steps.assign_add(1.0), lambda: None
 
 
+@refused(r"side effects \(LookupTableInsert")
+def an_op_with_an_effect():
+    table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
+    one = tf.constant(1, tf.int64)
+    return lambda x: (table.insert(one, table[one] + 1), x + 1)[1], lambda: [table[one]]
+
+
 @refused("uses warnings.warn")
 def a_warning():
     return lambda x: warnings.warn("careful", stacklevel=1) or x + 1, lambda: None
@@ -447,6 +454,8 @@ SIZES = {
     "computed": (lambda x: x + (1 if tf.concat([x, x], 0).shape[0] > 3 else 2), [1, 1]),
     "error": (raising, [0, 1]),
     "ensure_shape": (lambda x: tf.ensure_shape(x[:4] + 1, x.shape), [0, 0]),
+    "mask": (lambda x: tf.boolean_mask(x + 1, tf.ones_like(x[:4, 0], tf.bool)), [0, 0]),
+    "rank": (lambda x: x + (1 if tf.squeeze(x).ndim == 1 else 2), [0, 0]),
     "set_shape": (checked_shape, [1, 1]),
 }
 
@@ -557,6 +566,14 @@ def test_classes_like_those_of_transformers():
         assert type(result) is Output and list(result) == ["logits"] and tfbridge.stats().backend_runs, reasons()
         assert result["logits"] is result.logits and result.loss is None
         assert_close(result.logits, np.tanh(X * 3) * 2)
+
+
+def test_a_result_does_not_share_an_argument_s_memory():
+    fast, array = tfbridge.accelerate(lambda x: (tf.reshape(x, [-1]), tf.tanh(x))), np.ones((64, 64), np.float32)
+    with bridged():
+        results = [fast(array) for _ in range(5)]
+        array[:] = 0
+        assert all(np.all(each[0] == 1) for each in results) and tfbridge.stats().backend_runs
 
 
 def test_a_change_of_the_arguments_is_an_effect():
