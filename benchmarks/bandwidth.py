@@ -2,6 +2,8 @@
 
 Each kernel is timed in turns with a plain copy of as many bytes, and with the same graph as separate ORT nodes. All run
 on one thread, whose processor time is taken.
+
+The copy has an advantage: it writes past the cache, where a kernel must first read each line that it writes.
 """
 
 import time

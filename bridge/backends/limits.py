@@ -2,7 +2,12 @@
 whose source shows no reason to doubt it.
 
 An op that is not listed is declined, so a translator that starts to emit a new one costs speed and not correctness.
-docs/backends.md says what is wrong with the others.
+Those of WebGPU and OpenVINO were found by running the op tests. Besides the faults that each function below names:
+
+- Neither has 64-bit types, or is given fused LSTM or GRU ops. precautions.py mends their NaN, Erf and WebGPU's Tanh.
+- On WebGPU, Log, Softplus and most trigonometric and hyperbolic functions are inaccurate, and a long FFT takes minutes.
+- On OpenVINO, Mod and Softplus are inaccurate.
+- On CUDA, ArgMax, TopK, suppression and fused LSTM and GRU are not shown to break ties as TensorFlow does, or be exact.
 """
 
 import numpy as np

@@ -1,4 +1,8 @@
-"""Finds, by timing them, the nodes that the backend runs more slowly than TensorFlow's kernels do."""
+"""Finds, by timing them, the nodes that the backend runs more slowly than TensorFlow's kernels do.
+
+ORT's profile names the nodes that take a large share of a call. Each is timed in TensorFlow on the same operands,
+together with the nodes that may have been fused into it.
+"""
 
 import collections
 import time

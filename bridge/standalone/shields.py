@@ -1,7 +1,7 @@
 """Keeps ORT's unsafe optimizers off an exported model, whose reader opens it with all of them on.
 
-Each of them looks for one node that feeds another. A copy between the two hides the pattern. docs/ort-optimizers.md
-says what each would do.
+Each of them looks for one node that feeds another. A copy between the two hides the pattern.
+docs/internals/ort-optimizers.md says what each would do.
 """
 
 import itertools

@@ -28,7 +28,7 @@ class Run:
     keeps_shape: bool = True  # Of the latest step.
     noise: Callable | None = None  # Perturbs a value as rounding might.
     unspecified: bool = False  # TensorFlow disagrees with itself on this call: see docs/numerics.md.
-    guarded: bool = False  # The call has values for which docs/rewrites.md promises TensorFlow's own kernels.
+    guarded: bool = False  # The call has values for which docs/internals/rewrites.md promises TensorFlow's own kernels.
 
     def rounded(self, x):
         return self.noise(x) if self.noise else x

@@ -1,1 +1,1 @@
-"""The ways to run a convolution, and the choice among them. See docs/fusion.md."""
+"""The ways to run a convolution, and the choice among them. See docs/internals/fusion.md."""

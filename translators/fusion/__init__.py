@@ -1,1 +1,1 @@
-"""Rewrites into the ops that tfbridge adds to ORT's CPU provider. See docs/fusion.md."""
+"""Rewrites into the ops that tfbridge adds to ORT's CPU provider. See docs/internals/fusion.md."""

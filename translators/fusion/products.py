@@ -1,4 +1,7 @@
-"""ORT's matrix kernel copies a left operand to transpose it, which can take as long as a narrow product itself."""
+"""ORT's matrix kernel copies a left operand to transpose it, which can take as long as a narrow product itself.
+
+So in a wide product, the other operand and the result are transposed instead, if they are far smaller.
+"""
 
 from ..ir.values import Node, Value
 from ..rewrites import Graph

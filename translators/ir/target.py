@@ -10,7 +10,7 @@ from .model import single_node_model
 from .values import Node
 
 #: Parts of ORT's optimizer that can change answers, as `optimization.disable_specified_optimizers` names them.
-#: docs/ort-optimizers.md gives a verdict on these and on all the others.
+#: docs/internals/ort-optimizers.md gives a verdict on these and on all the others.
 UNSAFE_OPTIMIZERS = (
     "NoopElimination",  # Drops a float64 constant that is 0 or 1 only in float32.
     "Pad_Fusion",  # Merges a zero Pad into MaxPool, where the zeros no longer win.

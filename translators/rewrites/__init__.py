@@ -1,4 +1,4 @@
-"""Rewrites of a translated cluster into the forms that ONNX Runtime runs best. See docs/rewrites.md."""
+"""Rewrites of a translated cluster into the forms that ONNX Runtime runs best. See docs/internals/rewrites.md."""
 
 from .graph import GUARD, Graph
 

@@ -1,4 +1,18 @@
-"""Fuses scaled dot-product attention, or at least its scale."""
+"""Fuses scaled dot-product attention, or at least its scale.
+
+These forms are fused. A fully masked row gives what TensorFlow gives: the mean of the values, zeros, or NaN.
+
+- Heads on an axis of their own, or folded into the batch, as in Whisper and BART. Not one head alone, nor keys that are
+  shared by broadcasting.
+- A scale on the scores or on the queries, but not after the mask.
+- An additive mask of one term, in any shape that broadcasts. Not two terms added in turn, which may cancel.
+- `where(mask, scores, fill)` with a fill of -1e9 or less, and Keras's second `where` on the shares. Not with few
+  queries, where the guard costs more than it gains.
+- GPT-2's `scores * mask - 1e4 * (1 - mask)`, for one query and a cache of fixed length. Otherwise a row of padding
+  would get other shares.
+- Keys and values of the same sequence, another one, or a cache. With a mask, not queries that were changed head by
+  head, as by a rotary embedding.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,7 @@
-"""Merges the products that make an attention's queries, keys and values into the attention itself."""
+"""Merges the products that make an attention's queries, keys and values into the attention itself.
+
+One wide product and a `Split` would be slower than three products, so that form is not used.
+"""
 
 import numpy as np
 

@@ -10,7 +10,7 @@ import pytest
 
 from tfbridge.translators.ir.target import UNSAFE_OPTIMIZERS
 
-VERDICTS = Path(__file__).parents[3] / "docs" / "ort-optimizers.md"
+VERDICTS = Path(__file__).parents[3] / "docs/internals/ort-optimizers.md"
 
 
 def test_those_that_stay_on_change_no_answer():
