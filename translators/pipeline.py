@@ -21,7 +21,7 @@ from .graphdef.subgraph import Subgraph, input_name
 from .ir import model, philox
 from .ir.builder import Builder
 from .ir.target import Target
-from .ir.values import Node, Value
+from .ir.values import Value
 from .ir.work import shared_work
 from .rewrites import GUARD, Graph
 from .rewrites.activations import fuse_activations
@@ -124,19 +124,16 @@ def keep_all_negative_zeros(graph: Graph) -> None:
 
 
 def spell_out_philox(graph: Graph) -> None:
-    """For the nodes that no kernel has taken."""
-    blocks: dict[tuple[Value, ...], list[Value]] = {}
-
-    def rule(node: Node) -> Value | None:
-        if node.op != philox.OP:
-            return None
-        if (inputs := tuple(operands(node))) not in blocks:
-            blocks[inputs] = philox.in_standard_ops(graph.b, *inputs)
-        return blocks[inputs][node.attrs["word"]]
+    """For the nodes that no kernel has taken. Each is changed in place, since its size may come from the data."""
 
     def spell_out(each: Graph) -> None:
-        if each.has(philox.OP):
-            each.rewrite(rule)
+        blocks: dict[tuple[Value, ...], list[Value]] = {}
+        for node in [node for node in each.nodes if node.op == philox.OP]:
+            graph.b.scope.node = node.origin
+            if (inputs := tuple(operands(node))) not in blocks:
+                blocks[inputs] = philox.in_standard_ops(graph.b, *inputs)
+            node.op, node.inputs, node.attrs = "Identity", [blocks[inputs][node.attrs["word"]]], {}
+            each.changed()
 
     bodies.rewrite_bodies(graph, [spell_out])
     spell_out(graph)

@@ -1,7 +1,7 @@
 """Turns a variable that a loop assigns into a value that it carries: read ahead of it, and committed behind it.
 
 If the loop only adds to the variable, the commit is an addition too, so that threads lose no update. That is done
-for a float only if the loop never reads it, since a difference of two floats may lose the smaller.
+for a float only if the loop never reads it. A difference of two floats may lose the smaller, so that is added too.
 """
 
 import tensorflow as tf
@@ -52,7 +52,11 @@ class CarriedVariable:
         first, last, kind = self._first, self._state.last(), tf.as_dtype(self._first.dtype)
         if self._is_replaced or (self._is_read and not kind.is_integer) or kind.is_complex:
             write = self._handle.apply("AssignVariableOp", last)
+        elif kind.is_integer:
+            write = self._handle.apply("AssignAddVariableOp", last - first)
         else:
-            change = last - first if kind.is_integer else first.apply("IsFinite").apply("SelectV2", last - first, last)
-            write = self._handle.apply("AssignAddVariableOp", change)
+            change = first.apply("IsFinite").apply("SelectV2", last - first, last)
+            write, lost = self._handle.apply("AssignAddVariableOp", change), last - (first + change)
+            lost = lost.apply("IsFinite").apply("SelectV2", lost, lost.like(0))
+            write = self._handle.apply("AssignAddVariableOp", lost, after=[write.port[0]])
         self._editor.commits.append(write.port[0])

@@ -48,5 +48,19 @@ class Counting:
             expect(reading.operands[position][0] not in reading.variables, _REASON)
             return outside.take(*reading.operands[position])
         expect(node.op == "Const" or node.op in _ARITHMETIC, _REASON)
+        expect(in_first_turn or not self._may_raise(part, node), _REASON)  # The loop may make no turn.
         operands = [self._ahead(part, each, in_first_turn) for each in nodes.data_inputs(node)]
         return outside.add(node.op, *operands, after=outside.anchor, **node.attr)
+
+    def _may_raise(self, part: Subgraph, node: NodeDef) -> bool:
+        sources = [part.nodes[name] for name, _ in nodes.data_inputs(node)]
+        if node.op == "Shape":
+            return sources[0].op != "Placeholder"
+        if node.op not in ("FloorDiv", "StridedSlice"):
+            return False
+        if any(each.op != "Const" for each in sources[1:]):
+            return True
+        if node.op == "StridedSlice" and sources[0].op == "Placeholder":
+            shape = self._editor.context.shape(self._editor.reading.operands[part.inputs.index(sources[0])][0])
+            return shape is None or None in shape
+        return False

@@ -44,7 +44,11 @@ def random_draws(graph: GraphDef, context: Context) -> GraphDef:
         if is_seeded(node):  # It must draw only if the op would have.
             count = math.prod(max(size, 0) for size in nodes.constant_value(index.nodes[shape]).ravel().tolist())
             waits = list(index.dependencies.pred[node.name])
-        key = new.add(RESERVE, new.const(min(count, 2**62), INT64), after=waits, **seeds(node))
+        drawn, bounds = new.const(min(count, 2**62), INT64), index.inputs[node.name][1:]
+        if count and not index.embedded.issuperset(name for name, _ in bounds):  # It raises if they leave no choice.
+            low, high = (new.take(port, nodes.output_types(node)[0]) for port in bounds)
+            drawn *= low.apply("Less", high).cast(INT64)
+        key = new.add(RESERVE, drawn, after=waits, **seeds(node))
         context.declare(key.port[0], (1,), (2,), (2,))
         as_stateless(node, key, key.output(1), new, index)
         changes[node.name] = new.nodes

@@ -87,6 +87,19 @@ def test_pure_loops_and_branches_see_what_the_loop_around_them_or_before_them_ha
     check(make, loops=4)
 
 
+def test_a_total_that_is_nearly_used_up_keeps_its_remainder():
+    def make():
+        left, costs = tf.Variable(1e6), tf.constant([999999, 0.75, 0.2499, np.inf])
+
+        def spend(at):
+            left.assign_sub(costs[at])
+            return at + 1
+
+        return lambda _, count: repeat(count, spend, 0), [left]
+
+    check(make, counts=(3, 0, 4, 1))
+
+
 def test_a_variable_in_the_condition_and_a_loop_in_a_branch():
     def make():
         v = tf.Variable(0.0)
@@ -190,6 +203,42 @@ def test_seeded_draws_in_and_around_loops():
         return lambda x, count: repeat(count, body, x * tf.random.normal([3])) + tf.random.uniform([3]), []
 
     check(make, loops=2)
+
+
+def test_draws_whose_size_changes_from_turn_to_turn():
+    def body(state):
+        return state[0] + 1, state[1] + tf.reduce_sum(tf.random.uniform([state[0]]))
+
+    check(lambda: (lambda x, count: repeat(count, body, (1, x)), []))
+
+
+def test_counting_the_draws_of_a_loop_that_makes_no_turn_raises_nothing():
+    def program(rows):
+        return repeat(tf.shape(rows)[0], lambda y: y + tf.reduce_sum(tf.random.normal(tf.shape(rows[0]))), 0.0)
+
+    def run():
+        tf.random.set_seed(2)
+        f = function(program, tf.TensorSpec([None, None]))
+        return [f(floats(count, 2)) for count in (3, 0, 2)]
+
+    expected = run()
+    with bridged():
+        assert_close(run(), expected)
+        assert loops_folded() == 1
+
+
+def test_a_draw_from_an_empty_range_takes_no_numbers():
+    def run():
+        tf.random.set_seed(2)
+        f = function(lambda high: tf.random.uniform([4], 0, high, tf.int32) * 2)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="minval < maxval"):
+            f(tf.constant(0))
+        return [f(tf.constant(99)) for _ in range(2)]
+
+    expected = run()
+    with bridged():
+        assert_close(run(), expected)
+        assert tfbridge.stats().backend_runs
 
 
 def test_state_in_the_branches_of_a_loop_that_ends_on_its_data():

@@ -42,8 +42,8 @@ def sum_over(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False) 
 
 def mean_over(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     """A mean as TensorFlow computes it. `axes` are distinct and counted from the front."""
-    if x.dtype in PARTS:
-        return b.as_complex(mean_over(b, b.as_pairs(x), axes, keepdims))
+    if x.dtype in PARTS:  # The mean of no complex numbers is 0, not NaN.
+        return b.as_complex((sum_over if x.empty else mean_over)(b, b.as_pairs(x), axes, keepdims))
     count = _count(x, axes)
     if not axes or x.empty or (x.dtype.kind == "f" and is_short(count, LONG_SUM)):
         return b.reduce("Mean", x, axes, keepdims)

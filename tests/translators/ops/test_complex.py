@@ -77,3 +77,11 @@ def test_a_loop_of_complex_states_and_its_gradient_are_one_cluster(dtype):
         return states, tape.gradient(energy, gate)
 
     assert compare(evolve, complexes(4, 4, dtype=dtype), complexes(5, 2, 4, dtype=dtype)).clusters == 1
+
+
+def test_the_mean_of_no_numbers():
+    def mean(z):
+        return tf.reduce_mean(z * z, 0)
+
+    f = tf.function(mean, input_signature=[tf.TensorSpec([None, 2], tf.complex64)]).get_concrete_function()
+    compare(f, np.zeros((0, 2), np.complex64))
