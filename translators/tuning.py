@@ -112,6 +112,8 @@ UNOPTIMIZED_INSTRUCTIONS = 10_000
 #: A sweep of at least this many instructions may get vectors of several registers, which adds up to 10 ms to compile
 #: it. On an AMD EPYC, four tanh in a row then took 0.44 ms and not 0.85, and one took 0.116 ms and not 0.127.
 WIDENED_INSTRUCTIONS = 2_000_000
+#: So many registers, if so many instructions wait for one another, and all are fewer than so many times those.
+WIDER_VECTORS = (4, 50, 1.6), (2, 20, 4)
 #: An instruction on one element, in the unit of work. Estimate.
 WORK_PER_INSTRUCTION = 8
 #: Fewer instructions, counted for each element, are not worth another thread. Estimate.

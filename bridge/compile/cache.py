@@ -142,7 +142,8 @@ def _trim(folder: Path, limit: int) -> None:
 @cache
 def _environment() -> list[str]:
     """The processor, the versions of all that takes part, and our own source: a checkout changes between releases."""
-    providers = [path.name for folder in sys.path for path in Path(folder).glob("onnxruntime*.dist-info")]
+    wanted = ("onnxruntime*.dist-info", "llvmlite*.dist-info")
+    providers = [path.name for folder in sys.path for each in wanted for path in Path(folder).glob(each)]
     source = hashlib.sha256()
     for package in ("tfbridge", "tfbridge.translators"):
         for path in sorted(Path(str(resources.files(package))).rglob("*.py")):

@@ -25,7 +25,7 @@ def fuse_kernels(graph: Graph, setting: Setting = Setting.CLUSTER) -> None:
     """It goes into the bodies of the loops and branches that stay, too."""
     grouping = Grouping(list(graph.outputs.values()), graph.nodes, setting, left_to_ort(graph))
     kernels = [pieces for pieces in grouping.kernels() if _pays(pieces)]
-    if kernels and machine_code.obstacle():
+    if kernels and not machine_code.is_available():
         return
     fused = {node for pieces in kernels for piece in pieces for node in nodes_of(piece)}
     # What is read from outside its own kernel, once the kernels read through views.

@@ -34,14 +34,20 @@ class Lowering:
         self.kernel = Kernel(tuple(symbols), tuple(memory.buffers), body)
 
     def _block(self, pieces: Sequence[Piece], results: Collection[Value]) -> tuple[Statement, ...]:
-        stored, statements = {*results, *(x for piece in pieces for x in loaded_by(piece))}, list[Statement]()
-        for piece in pieces:
+        loads = [dict.fromkeys(loaded_by(piece)) for piece in pieces]
+        last_reader = {x: at for at, loaded in enumerate(loads) for x in loaded}
+        own = {link.result for piece in pieces if isinstance(piece, Group) for link in piece.links}.difference(results)
+        stored, statements = {*results, *last_reader}, list[Statement]()
+        for at, piece in enumerate(pieces):
             if isinstance(piece, Group):
                 written = SweepWriter(self._memory, piece, stored)
                 statements += written.sweeps
                 self.work += written.work * self._turns
             else:
                 statements += self._loop(*piece) if piece.node.op == "Loop" else [self._branch(*piece)]
+            for x in loads[at]:
+                if x in own and last_reader[x] == at:
+                    self._memory.release(x)
         return tuple(statements)
 
     def _body(self, grouping: Grouping, places: Sequence[Place]) -> tuple[Statement, ...]:

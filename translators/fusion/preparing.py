@@ -41,7 +41,7 @@ def recompute_cheap_steps(graph: Graph) -> None:
     """
     if not any(hint(node.outputs[0].size) >= tuning.CACHED_TENSOR for node in graph.nodes if node.op in _CHEAP):
         return
-    if machine_code.obstacle():
+    if not machine_code.is_available():
         return
     found = find_links(graph.nodes, Setting.CLUSTER, left_to_ort(graph))
     b, links = graph.b, {node: each[0] for node, each in found.items() if len(each) == 1}
@@ -75,7 +75,7 @@ def recompute_cheap_steps(graph: Graph) -> None:
 
 def sum_at_once(graph: Graph) -> None:
     """Make a mean a sum, and a sum in stages one sum. Unlike ORT's, a kernel's long sums do not drift."""
-    if not graph.has("ReduceSum", "ReduceMean") or machine_code.obstacle():
+    if not graph.has("ReduceSum", "ReduceMean") or not machine_code.is_available():
         return
     b, excluded = graph.b, left_to_ort(graph)
 

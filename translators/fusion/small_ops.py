@@ -26,7 +26,7 @@ def spell_out_small_ops(graph: Graph) -> None:
             return None
         return _SPELLINGS[node.op](graph.b, node, *inputs)
 
-    if graph.has(*_SPELLINGS) and not machine_code.obstacle():
+    if graph.has(*_SPELLINGS) and machine_code.is_available():
         graph.rewrite(rule)
 
 

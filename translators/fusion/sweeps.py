@@ -1,6 +1,7 @@
 """Writes groups of links as sweeps, and keeps the buffers and symbols that these use."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Memory:
 
     def __init__(self) -> None:
         self.buffers: list[Buffer] = []
+        self._free: dict[Buffer, list[int]] = defaultdict(list)
         self.inputs: list[Value] = []
         self.places: dict[Value, Place] = {}
         self.symbols: dict[str, tuple[str, Symbolic]] = {}  # By label: its name, and what it stands for.
@@ -52,7 +54,13 @@ class Memory:
         return len(self.buffers) - 1
 
     def scratch(self, like: Value) -> int:
-        return self.add("scratch", HELD_AS[like.dtype], like.shape)
+        free = self._free[Buffer("scratch", HELD_AS[like.dtype], self.sizes(like.shape))]
+        return free.pop() if free else self.add("scratch", HELD_AS[like.dtype], like.shape)
+
+    def release(self, value: Value) -> None:
+        """Nothing reads it any more, so a later value can have its buffer."""
+        buffer = self.places.pop(value).buffer
+        self._free[self.buffers[buffer]].append(buffer)
 
     def source(self, value: Value) -> int:
         """What the kernel has not written is one of its inputs."""

@@ -6,10 +6,11 @@ import platform
 import weakref
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from ... import forks
+from ... import forks, logs
 from . import generator
 from .assembly import LIBRARY, LIBRARY_PREFIX
 from .routines import Routine
@@ -41,14 +42,15 @@ class Library:
 _libraries: weakref.WeakValueDictionary[Routine, Library] = weakref.WeakValueDictionary()
 
 
-def obstacle() -> str | None:
-    """Why no code can be generated, if that is so."""
+def is_available() -> bool:
+    """Whether code can be generated. If not, it says why, once."""
     try:
         with _lock:
             _llvm().check_jit_execution()
     except Exception as error:
-        return f"{type(error).__name__}: {error}"
-    return None
+        logs.warn_once(f"cannot generate machine code, so ONNX Runtime's slower ops answer: {error!r}", key="llvmlite")
+        return False
+    return True
 
 
 def load(routines: Iterable[Routine]) -> dict[Routine, Library]:
@@ -78,9 +80,10 @@ def _close(*parts: Any) -> None:
     _unused.append(parts)
     if _lock.acquire(blocking=False):
         try:
-            while _unused:
-                for part in _unused.popleft():
-                    part.close()
+            with suppress(IndexError):  # A collection may come here too, and empty it at any moment.
+                while True:
+                    for part in _unused.popleft():
+                        part.close()
         finally:
             _lock.release()
 
@@ -88,7 +91,7 @@ def _close(*parts: Any) -> None:
 @cache
 def _llvm() -> Any:
     llvm = importlib.import_module("llvmlite.binding")
-    if llvm.llvm_version_info < (15,):
+    if llvm.llvm_version_info < (20,):
         llvm.initialize()
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

@@ -118,9 +118,8 @@ def _tiles(sweep: Sweep, factors: Mapping[str, int], vector_bytes: int, hot: boo
 def _widened(sweep: Sweep, axis: int, native: int, factors: Mapping[str, int]) -> int:
     """Where each instruction waits for the one before, several registers take them side by side."""
     size, longest, total = sweep.sizes[axis], depth(sweep.terms), cost(sweep.terms)
-    lanes = native * (
-        4 if longest >= 50 and total < 1.6 * longest else 2 if longest >= 20 and total < 4 * longest else 1
-    )
+    fitting = (count for count, least, side_by_side in tuning.WIDER_VECTORS if least <= longest > total / side_by_side)
+    lanes = native * next(fitting, 1)
     is_long = size >= 8 * lanes if isinstance(size, int) else len(sweep.sizes) == 1
     return lanes if is_long else max(math.gcd(lanes, size if isinstance(size, int) else factors[size]), native)
 

@@ -16,7 +16,7 @@ class Scratch {
 };
 
 // Along one axis: output `i` of `count` reads the source at `i * step + offsets[t]`, with the filter at `taps[t]`.
-struct Sweep {
+struct Slide {
   int64_t size, count, step;
   std::vector<int64_t> offsets, taps;  // By rising offset.
 
@@ -28,25 +28,25 @@ struct Sweep {
   bool adjacent() const { return span(1) == static_cast<int64_t>(offsets.size()); }
 };
 
-inline Sweep Forward(const Axis& axis) {
-  Sweep sweep{axis.size, axis.count, axis.stride};
+inline Slide Forward(const Axis& axis) {
+  Slide slide{axis.size, axis.count, axis.stride};
   for (int64_t tap = 0; tap < axis.kernel; ++tap) {
-    sweep.offsets.push_back(tap * axis.dilation - axis.before);
-    sweep.taps.push_back(tap);
+    slide.offsets.push_back(tap * axis.dilation - axis.before);
+    slide.taps.push_back(tap);
   }
-  return sweep;
+  return slide;
 }
 
 // The image's elements `phase`, `phase + stride`… all get their gradient through the same taps.
-inline Sweep Backward(const Axis& axis, int64_t phase) {
-  Sweep sweep{axis.count, CeilDiv(axis.size - phase, axis.stride), 1};
+inline Slide Backward(const Axis& axis, int64_t phase) {
+  Slide slide{axis.count, CeilDiv(axis.size - phase, axis.stride), 1};
   for (int64_t tap = axis.kernel - 1; tap >= 0; --tap) {
     const int64_t place = phase + axis.before - tap * axis.dilation;
     if (place % axis.stride) continue;
-    sweep.offsets.push_back(place / axis.stride);
-    sweep.taps.push_back(tap);
+    slide.offsets.push_back(place / axis.stride);
+    slide.taps.push_back(tap);
   }
-  return sweep;
+  return slide;
 }
 
 // Some whole images, or some rows of one. Its rows are those of the output.
@@ -57,7 +57,7 @@ struct Band {
 class Bands {
  public:
   // A band has room for at least `fewest` pixels of the output.
-  Bands(const float* source, int64_t batch, int64_t channels, const Sweep& down, const Sweep& across,
+  Bands(const float* source, int64_t batch, int64_t channels, const Slide& down, const Slide& across,
         int64_t fewest = 96)
       : source_(source), batch_(batch), channels_(channels), down_(down), across_(across) {
     const int64_t pixels = std::clamp<int64_t>(kBandFloats / (channels * down.step * across.step), fewest, 768);
@@ -136,7 +136,7 @@ class Bands {
 
   const float* source_;
   int64_t batch_, channels_;
-  const Sweep &down_, &across_;
+  const Slide &down_, &across_;
   int64_t images_, rows_, per_image_;  // A band's images and rows, and an image's bands.
   bool padded_;
   int64_t line_, plane_;  // The strides of rows and images in what `Read` returns.

@@ -32,7 +32,7 @@ struct Panels {
 struct Pass {
   const Window& window;
   bool backward;
-  Sweep down, across;
+  Slide down, across;
   const float *source, *filter, *bias;
   float* result;
   int64_t image_stride, row_stride, column_stride;  // In `result`.
@@ -164,7 +164,7 @@ struct FilterGradient : WindowKernel {
 
   void Compute(const Call& call) const override {
     const Window w = Resolve(call);
-    const Sweep down = Forward(w.down), across = Forward(w.across);
+    const Slide down = Forward(w.down), across = Forward(w.across);
     const Bands bands(Input(call, 0, w.image_shape()), w.batch, w.channels, down, across);
     const float* gradient = Input(call, 1, w.result_shape());
     float* result = Output(call, w.filter_shape());

@@ -51,7 +51,7 @@ class Layer : public WindowKernel {
     float* result = Output(call, w.result_shape());
 
     // Weights that do not stay in the cache are read once for each band, so those bands are larger.
-    const Sweep down = Forward(w.down), across = Forward(w.across);
+    const Slide down = Forward(w.down), across = Forward(w.across);
     const int64_t fewest = depth * w.filters > kCachedFloats ? 200 : 96;
     const Bands bands(Input(call, 0, w.image_shape()), w.batch, w.channels, down, across, fewest);
     Require(!gate || (w.taps() == 1 && w.down.stride * w.across.stride == 1 && !bands.scratch_size() &&
@@ -148,7 +148,7 @@ class DepthwiseLayer : public WindowKernel {
     float* result = Output(call, w.result_shape());
 
     // A task's padded image has lines of `line` floats, of which those from `left` to `right` are not padding.
-    const Sweep down = Forward(w.down), across = Forward(w.across);
+    const Slide down = Forward(w.down), across = Forward(w.across);
     const int64_t left = w.across.before * width_, right = left + w.across.size * width_;
     const int64_t line = std::max(across.span(across.count) * width_, right);
     const int64_t room = std::max<int64_t>((kCachedFloats / line - down.span(1)) / down.step + 1, 2 * down.span(1));

@@ -73,15 +73,6 @@ struct Math {
   static TFBRIDGE_INLINE V Abs(V x) { return (V)((Bits)x & ~kSign); }
   static TFBRIDGE_INLINE V WithSign(V size, V x) { return (V)((Bits)size | ((Bits)x & kSign)); }
 
-  static TFBRIDGE_INLINE V Exp(V x) {
-    constexpr T kLimit = kSingle ? 105 : 750;  // Past it, the result is 0 or infinity.
-    x = x > kLimit ? Splat(kLimit) : x;
-    const V lowest = Splat(-kLimit), bounded = x < lowest ? V{} : x;  // A result that underflows is slow to compute.
-    const V doublings = Doublings(bounded), half = (doublings * T(0.5) + kShifter) - kShifter;
-    const V result = (Growth(bounded, doublings) + 1) * PowerOfTwo(half) * PowerOfTwo(doublings - half);
-    return x < lowest ? V{} : result;
-  }
-
   // exp(-x) in float32, for `x` from -89, where it is infinite, to 88, where it is 0.
   // Each step waits for the one before, so several vectors take them side by side.
   template <int kCount>

@@ -1,6 +1,7 @@
 """Loops and branches that become one kernel, against TensorFlow."""
 
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 import tfbridge
 from support.bridge import assert_close, assert_offloaded, bridged, function
 from support.own_ops import INSTRUCTIONS, instructions, ops_written
+from tfbridge.translators.kernels import language
 
 #: Each keeps the shape of a square matrix.
 STEPS = [
@@ -158,3 +160,17 @@ def test_small_ops_keep_no_loop_from_being_one_kernel(name):
     usual, odd = numbers(3, 5, 5, dtype=np.float32) * 2, numbers(3, 5, 5, dtype=np.float32)
     odd[0, 0, 0], odd[1, 0, 3], odd[2, 4, 1] = np.nan, np.inf, -np.inf
     assert is_whole(check(lambda xs: tf.map_fn(SMALL_OPS[name], xs), [usual], [odd]))
+
+
+def test_a_long_body_uses_its_buffers_again():
+    def step(state, x):
+        for _ in range(12):
+            state = tf.tanh(state @ x) + state / 2
+        return state
+
+    written = []
+    with mock.patch.object(
+        language, "encode", lambda kernel, encode=language.encode: written.append(kernel) or encode(kernel)
+    ):
+        assert is_whole(check(lambda xs: tf.scan(step, xs), [numbers(3, 8, 8) / 4]))
+    assert 0 < sum(each == ("scratch", "float64", (8, 8)) for kernel in written for each in kernel.buffers) < 7

@@ -80,10 +80,11 @@ def test_orts_own_ops_answer_even_if_the_cache_holds_kernels(reason, tmp_path):
     with bridged(cache_dir=tmp_path), ops_written() as ops:
         assert_close(function(program)(x), expected)
     assert ops["Kernel"]
-    with NO_CODE[reason](), bridged(cache_dir=tmp_path), ops_written() as ops:
+    noted = mock.patch.object(machine_code.logs, "warn_once")
+    with NO_CODE[reason](), noted as warn, bridged(cache_dir=tmp_path), ops_written() as ops:
         assert_close(function(program)(x), expected)
         assert_offloaded()
-    assert ops["Loop"] and not ops["Kernel"]
+    assert ops["Loop"] and not ops["Kernel"] and "cannot generate machine code" in warn.call_args.args[0]
 
 
 def test_the_cache_holds_a_kernels_source_alone(tmp_path):
