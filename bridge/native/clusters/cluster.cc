@@ -134,9 +134,9 @@ Tensors Cluster::Try(Route& route, const Inputs& inputs, TF_Status* status) {
   for (auto& result : results) shown.push_back(&result);
   do {
     // Each goes first in turn, so that none always finds the inputs in cache. Large results take less memory with
-    // TensorFlow last, since it works in place.
+    // TensorFlow last, since it works in place. Until it has run, it goes first: its time is the others' limit.
     static std::atomic<size_t> turn;
-    const size_t first = result_bytes_ > kLargeResult ? 0 : turn++;
+    const size_t first = !tensorflow_nanoseconds_ ? route.engines.size() : result_bytes_ > kLargeResult ? 0 : turn++;
     for (auto& result : results) result = {};
     for (size_t step = 0; step < results.size(); ++step) {
       const size_t index = (first + step) % results.size();
