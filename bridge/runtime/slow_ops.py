@@ -21,6 +21,7 @@ from ..translators.basics.dtypes import as_pairs
 from ..translators.graphdef import nodes
 from ..translators.graphdef.nodes import NodeDef, Port
 from ..translators.graphdef.subgraph import input_name
+from ..translators.kernels import linking
 from ..translators.lookup.borrowing import can_borrow
 from . import reference, unattached
 
@@ -30,8 +31,8 @@ _ROUNDS = 4  # Of any timing. The shortest counts.
 def find(subgraph: Subgraph, engine: Engine, inputs: Sequence[np.ndarray]) -> dict[str, tuple[float, float]]:
     """By name, each one's seconds in the backend and in TensorFlow."""
     graph = engine.written.graph
-    # The profiler would record each turn of a loop.
-    if any(node.op_type == "Loop" for node in graph.node):
+    # The profiler would record each turn of a loop, and only a trial can stop one that never ends.
+    if linking.has_loop(graph):
         return {}
     if any(_seconds(_runner(engine, inputs)) < tuning.SHORTEST_PROFILED for _ in range(2)):
         return {}

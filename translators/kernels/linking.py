@@ -33,6 +33,14 @@ def kernel_of(node: onnx.NodeProto) -> Kernel:
     return decode(next(each.s for each in node.attribute if each.name == "source"))
 
 
+def has_loop(graph: onnx.GraphProto) -> bool:
+    """Of ORT's or in a kernel, at any depth."""
+    branches = (each.g for node in graph.node if node.op_type == "If" for each in node.attribute)
+    if any(node.op_type == "Loop" for node in graph.node) or any(map(has_loop, branches)):
+        return True
+    return any(b'"Repeat"' in each.s for node in graph.node if node.op_type == OP for each in node.attribute)
+
+
 def link(model: onnx.ModelProto, instructions: str) -> tuple[onnx.ModelProto, list[machine_code.Library]]:
     """A model that must never be saved, and what its session needs for as long as it lives."""
     if not any(kernel_nodes(model.graph)):

@@ -97,6 +97,7 @@ def test_the_cache_holds_a_kernels_source_alone(tmp_path):
         assert bool(ops["Kernel"]) == translated
     (entry,) = tmp_path.rglob("*.tfbridge")
     nodes = list(linking.kernel_nodes(onnx.load_from_string(zipfile.ZipFile(entry).read("0/model.onnx")).graph))
+    assert linking.has_loop(onnx.GraphProto(node=nodes)) and not linking.has_loop(affine(0.5).model.proto.graph)
     assert nodes and {each.name for node in nodes for each in node.attribute} == {"source", "work"}
 
 
