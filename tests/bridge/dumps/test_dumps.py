@@ -238,10 +238,10 @@ def test_a_full_disk_leaves_no_half_written_model(tmp_path, unwarned, capfd):
 def test_a_disk_that_fills_under_ort_does_not_cost_the_backend(tmp_path, monkeypatch, unwarned, one_file_bytes):
     real_open = backends.Backend.open
 
-    def open_on_a_full_disk(self, model, threads, optimized_path=None, **options):
+    def open_on_a_full_disk(self, model, threads, optimized_path=None, profile=None):
         if optimized_path:
             (optimized_path if one_file_bytes else models.weights_path(optimized_path)).symlink_to("/dev/full")
-        return real_open(self, model, threads, optimized_path, **options)
+        return real_open(self, model, threads, optimized_path, profile)
 
     monkeypatch.setattr(models, "ONE_FILE_BYTES", one_file_bytes)
     monkeypatch.setattr(backends.Backend, "open", open_on_a_full_disk)
