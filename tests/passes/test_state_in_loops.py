@@ -212,6 +212,26 @@ def test_draws_whose_size_changes_from_turn_to_turn():
     check(lambda: (lambda x, count: repeat(count, body, (1, x)), []))
 
 
+def test_a_population_that_dies_out_is_left_to_tensorflow():
+    def body(i, alive):
+        alive = tf.boolean_mask(alive, tf.random.uniform(tf.shape(alive)[:1]) > 0.3)
+        return i + 1, tf.concat([alive, alive[:2] + tf.random.normal(tf.shape(alive[:2]))], 0)
+
+    def program(x):
+        shapes = tf.TensorShape([]), tf.TensorShape([None, 3])
+        return tf.while_loop(lambda i, _: i < 2, body, (0, x), shapes, parallel_iterations=1)
+
+    def run():
+        tf.random.set_seed(5)
+        f = function(program, tf.TensorSpec([None, 3]))
+        return [f(floats(count, 3)) for count in (20, 1, 2, 1, 2, 1, 20)]
+
+    expected = run()
+    with bridged():
+        assert_close(run(), expected)
+        assert tfbridge.stats().backend_runs and tfbridge.stats().guard_fallbacks
+
+
 def test_counting_the_draws_of_a_loop_that_makes_no_turn_raises_nothing():
     def program(rows):
         return repeat(tf.shape(rows)[0], lambda y: y + tf.reduce_sum(tf.random.normal(tf.shape(rows[0]))), 0.0)

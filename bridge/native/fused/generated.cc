@@ -2,6 +2,7 @@
 // translators/kernels/language.py says what the statements mean, and linking.py writes the table that is read here.
 #include <cstdlib>
 
+#include "../core/lender.h"
 #include "node.h"
 
 namespace fused {
@@ -199,6 +200,14 @@ class Generated : public Kernel {
     }
   }
 
+  // A model runs on after a guess at a size has failed its check, so too small an input is no fault.
+  static void* Input(const Call& call, size_t position, int64_t bytes) {
+    int64_t actual = 0;
+    void* elements = call.Input(position, 0, &actual);
+    if (actual < bytes) throw std::runtime_error(std::string("an input is too small: ") + tfbridge::kLeftToTensorFlow);
+    return elements;
+  }
+
   void Run(const Call& call, const Extents& extents) const {
     const int64_t count = buffers_.size(), table_bytes = RoundUp(count * sizeof(char*), kCacheLine);
     Room room(table_bytes + extents.scratch_bytes);
@@ -208,7 +217,7 @@ class Generated : public Kernel {
       const Buffer& buffer = buffers_[index];
       const int64_t* shape = extents.sizes.data() + buffer.shape.start;
       void* elements = next;
-      if (buffer.role == kInput) elements = call.Input(buffer.position, extents.bytes[index]);
+      if (buffer.role == kInput) elements = Input(call, buffer.position, extents.bytes[index]);
       if (buffer.role == kOutput) elements = call.Output(buffer.position, shape, buffer.shape.count);
       if (buffer.role == kScratch) next += Spaced(extents.bytes[index]);
       frame.memory[index] = static_cast<char*>(elements);
