@@ -131,7 +131,8 @@ class Watcher:
             if phase == "stop":
                 self._pauses.discard("garbage")
 
-        gc.callbacks.insert(0, pause), gc.callbacks.append(resume)  # type: ignore[func-returns-value]
+        gc.callbacks.append(resume)  # In this order, or a collection in between would pause for good.
+        gc.callbacks.insert(0, pause)
         sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if some frame has asked before.
         sys.settrace(on_call)
         try:
@@ -141,7 +142,10 @@ class Watcher:
                 sys.settrace(None)
             else:
                 self.refusal = self.refusal or "something else took over Python's tracing"
-            gc.callbacks.remove(pause), gc.callbacks.remove(resume)  # type: ignore[func-returns-value]
+            gc.callbacks.remove(pause)
+            gc.callbacks.remove(resume)
+            if self._pauses:
+                self.refusal = self.refusal or "a part of it was not watched"
 
     def _safely(self, step: Callable[..., Tracer], frame: FrameType, *args: Any) -> Tracer:
         if self.refusal is None:

@@ -11,6 +11,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import gc
 import inspect
 import io
 import itertools
@@ -411,6 +412,26 @@ def test_an_effect_happens_once_in_each_call(name):
             assert runs == [0, 0] and re.search(f"{place}({reason})", reasons()), reasons()
     finally:
         tf.random.set_seed(None)
+
+
+def test_garbage_collection_hides_nothing_and_is_no_effect(monkeypatch):
+    """One collection comes at each point in turn while the watching begins."""
+    real_call, phases = tracer.Watcher.real_call, []
+
+    def collect_soon(watcher):
+        gc.collect(0)
+        gc.set_threshold(gc.get_count()[0] + delay)
+        return real_call(watcher)
+
+    monkeypatch.setattr(tracer.Watcher, "real_call", collect_soon)
+    with bridged(), contextlib.ExitStack() as stack:
+        gc.callbacks.append(lambda phase, _: phases.append(phase) or gc.set_threshold(10**7))
+        stack.callback(gc.callbacks.pop), stack.callback(gc.set_threshold, *gc.get_threshold())
+        for delay in range(1, 50):  # noqa: B007
+            counting, count = a_counter()
+            tfbridge.accelerate(counting)(X)
+            assert count() == 1
+        assert check(lambda x: tf.tanh(x) + 1, X, X, X) == [1] and "changes phases" not in reasons()
 
 
 def outcome(fn, *args, **kwargs):
