@@ -171,6 +171,7 @@ class Tiers:
             background.wait()
         if self._is_working or private.call_scope() != paths.scope:
             return
+        library.core().tfbridge_trim_memory()  # What the two paths used side by side would stay with their threads.
         if paths.replaces_xla and not self._chooser.race.races:
             self._task = Tiers._compare_with_xla
             return

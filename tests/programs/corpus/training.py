@@ -66,7 +66,8 @@ def transformer_training():
     return step(encoder(), CROSS_ENTROPY, optimizers.Adagrad(0.1), clip=1.0)
 
 
-@program(ids("m", 2, below=10), normal("m"), share=0.95, clusters=3)
+# Where shapes are unknown its tables may be large, and the reads that keep those from being copied make one more cut.
+@program(ids("m", 2, below=10), normal("m"), share=0.95, clusters=4)
 def matrix_factorization():
     users, items = weights(10, 4), weights(10, 4)
     optimizer = optimizers.Adam(0.01)

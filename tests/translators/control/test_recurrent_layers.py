@@ -430,7 +430,7 @@ def test_sessions_and_onednn():
     """In a process of its own, since both a Session and oneDNN change it for good."""
     source = """
         import tensorflow as tf
-        from loops import test_recurrent_layers as t
+        from translators.control import test_recurrent_layers as t
 
         t.layers_emitted.__wrapped__(t.pytest.MonkeyPatch())
         for name in ("lstm", "gru", "gru_reset_before", "simple"):
