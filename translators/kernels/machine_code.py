@@ -107,7 +107,8 @@ def _new_target_machine(instructions: str, level: int) -> Any:
     llvm = _llvm()
     cpu, features = _PROCESSORS[instructions] if platform.machine() == "x86_64" else ("", "")
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu, features, opt=level, reloc="pic", codemodel="small", jit=True)
+    # The loader may put code and its constants gigabytes apart. With a smaller code model it would then abort.
+    return target.create_target_machine(cpu, features, opt=level, reloc="static", codemodel="large", jit=True)
 
 
 _target_machine = cache(_new_target_machine)

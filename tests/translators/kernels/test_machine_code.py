@@ -13,7 +13,7 @@ import onnx
 import pytest
 import tensorflow as tf
 
-from support.bridge import assert_close, assert_offloaded, bridged, function
+from support.bridge import assert_close, assert_offloaded, bridged, compare, function
 from support.cases import floats
 from support.generated import calls_of
 from support.own_ops import Compiled, ops_written
@@ -121,3 +121,14 @@ def test_a_dump_shows_each_kernel(tmp_path):
         function(program)(floats(7, 22))
     (path,) = tmp_path.glob("*/*.cpu.kernels.txt")
     assert all(word in path.read_text() for word in ("kernel ", " while ", "tanh(", "add over all"))
+
+
+def test_code_reaches_its_constants_however_far_away_they_are_loaded(monkeypatch):
+    files, make = [], machine_code.object_code
+    monkeypatch.setattr(machine_code, "object_code", lambda *args: files.append(make(*args)) or files[-1])
+    compare(lambda x: tf.math.erf(tf.sin(tf.exp(x) * 0.37)) + tf.math.asin(tf.tanh(x) * 0.71), floats(300))
+    kinds = set()
+    for file in map(llvmlite.binding.ObjectFileRef.from_data, files):
+        for section in (each for each in file.sections() if (each.name() or b"").startswith(b".rela")):
+            kinds.update(np.frombuffer(section.data(), np.uint32)[2::6].tolist())
+    assert kinds == {1}  # R_X86_64_64, a whole address.
