@@ -152,7 +152,12 @@ class Tiers:
         paths, start = self._paths, perf_counter()
         rehearse = partial(paths.rehearse, function, inputs, samples)
         try:
-            with background.contained(), private.in_call_scope(paths.scope), warm_ups.rehearsing() as rehearsal:
+            with (
+                background.contained(),
+                plugin.admitting(),  # Or a short `disabled()` block would leave the function untouched for good.
+                private.in_call_scope(paths.scope),
+                warm_ups.rehearsing() as rehearsal,
+            ):
                 loading.load(self._settings)
                 if not (paths.clusters or self._replace_xla(inputs)):
                     self._rewrite(rehearse, inputs)
@@ -230,13 +235,14 @@ class Tiers:
         return self._paths.may_race and self._settings.policy == "auto" and not private.determinism_enabled()
 
     def _stand_ins(self, inputs: Inputs) -> Inputs | None:
-        return stand_ins.for_call(self._paths.traits, inputs, self._settings)
+        with logs.faults_as_warnings():
+            return stand_ins.for_call(self._paths.traits, inputs, self._settings)
+        return None
 
     def _new_caller(self, function: Any, inputs: Inputs) -> None:
         paths, names = self._paths, private.variable_names(function, inputs) if self._settings.dump_dir else {}
-        paths.caller = Caller(
-            self._record.name, paths.traits.is_graph, eager.is_ordinary(), names, self._heat.sizes_vary
-        )
+        facts = paths.traits.is_graph, eager.is_ordinary(), names, self._heat.sizes_vary
+        paths.caller = Caller(self._record.name, self._settings, *facts)
         paths.scope = private.call_scope()
 
     def _replace_xla(self, inputs: Inputs) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ... import threads
 from ...records import GraphRecord
+from ...settings import Settings
 
 
 @dataclass
@@ -13,6 +14,7 @@ class Caller:
     """A function whose eager calls are wrapped, and what has become of its graph."""
 
     name: str
+    settings: Settings  # Those under which it first ran.
     owns: Callable[[Any], bool]  # Functions that it calls are offered on the same thread.
     may_go_direct: bool
     variable_names: dict[int, str]

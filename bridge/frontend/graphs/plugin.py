@@ -74,12 +74,21 @@ def intercepting(hook: Hook) -> Iterator[None]:
     """Give this thread's next graph to `hook` in place of the passes, whether the bridge is on or off."""
     ensure_installed()
     _hooks[threads.get_ident()] = hook
+    try:
+        with admitting():
+            yield
+    finally:
+        _hooks.pop(threads.get_ident(), None)
+
+
+@contextmanager
+def admitting() -> Iterator[None]:
+    """This thread's graphs reach the plugin even while the bridge is off."""
     library.core().tfbridge_admit_thread(True)
     try:
         yield
     finally:
         library.core().tfbridge_admit_thread(False)
-        _hooks.pop(threads.get_ident(), None)
 
 
 def ensure_installed() -> None:
@@ -155,7 +164,8 @@ def _handle(event: int, payload: int) -> int:
 
 
 def _optimize(request: Any) -> int:
-    settings = _settings
+    caller = callers.by_thread.get(request.caller)
+    settings = caller.settings if caller else _settings
     if hook := _hooks.pop(request.caller, None):
         graph = GraphDef.FromString(library.contents(request.graph.contents))
         with _facts(request) as facts:
@@ -166,7 +176,6 @@ def _optimize(request: Any) -> int:
     if not first_sight.is_new(graph):
         return 0
     bypass.notice(graph)
-    caller = callers.by_thread.get(request.caller)
     with _facts(request) as facts:
         if settings.is_tiered and not (caller or first_sight.admits(graph, facts["shapes"], warm_ups.any_running())):
             return 0

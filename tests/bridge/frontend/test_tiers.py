@@ -108,6 +108,18 @@ def test_the_work_is_done_beside_the_calls(hot, monkeypatch):
         assert tfbridge.stats().backend_runs == 1 and tfbridge.report().functions[0].path == "direct"
 
 
+def test_work_that_meets_a_disabled_block_is_not_lost(hot):
+    release = threading.Event()
+    with bridged(policy="auto"):
+        f = function(layer())
+        background.submit(release.wait)
+        [f(X) for _ in range(6)]
+        with tfbridge.disabled():
+            release.set(), background.wait()
+        call_until_settled(f, X)
+        assert tfbridge.report().functions[0].path == "direct"
+
+
 @pytest.mark.parametrize("effect", ["variable", "python", "iterator"])
 def test_a_rehearsal_leaves_no_trace(hot, effect):
     total, noted, numbers = tf.Variable(0.0), [], iter(tf.data.Dataset.range(10_000))
