@@ -1,5 +1,7 @@
 """Recurrent loops become one ONNX node; what only looks like one runs as a general loop."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -429,8 +431,11 @@ def test_half_precision():
 def test_sessions_and_onednn():
     """In a process of its own, since both a Session and oneDNN change it for good."""
     source = """
+        import sys
         import tensorflow as tf
-        from translators.control import test_recurrent_layers as t
+
+        sys.path.insert(0, sys.argv[1])
+        import test_recurrent_layers as t
 
         t.layers_emitted.__wrapped__(t.pytest.MonkeyPatch())
         for name in ("lstm", "gru", "gru_reset_before", "simple"):
@@ -454,4 +459,4 @@ def test_sessions_and_onednn():
                 t.assert_offloaded()
                 assert t.loops_folded() == 2
     """
-    run_script(source, env={"TF_ENABLE_ONEDNN_OPTS": "1"})
+    run_script(source, Path(__file__).parent, env={"TF_ENABLE_ONEDNN_OPTS": "1"})
