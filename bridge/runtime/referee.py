@@ -104,12 +104,12 @@ class Referee:
         """Once the results have been checked, an earlier race may stand for this one.
 
         A seeded program takes the last run's verdict. Otherwise, a lone engine that won clearly for other sizes or
-        weights need only be ahead in this round.
+        weights need only be ahead in the last round that is checked.
         """
         verdict = verdicts.recall(self._settings, route.verdict_key) if route.verdict_key else None
         if verdict is None or verdict.winner not in seconds:
             lone = len(route.precisions) == 1 and not (route.verdict_key or route.race.races)
-            if not (lone and self._won_clearly and seconds[0] < seconds[TENSORFLOW]):
+            if not (lone and self._won_clearly and route.checks >= _CHECKS and seconds[0] < seconds[TENSORFLOW]):
                 return None
             route.race.decide(seconds, 0, 4 * sum(seconds.values()))
             return 0
