@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parents[1] / "docs"
 BARS = {"xla": ("XLA", "#c9ced6"), "tf2onnx": ("tf2onnx + ORT", "#9aa3b1"), "openvino": ("OpenVINO", "#66707f")}
+BARS |= {"litert": ("LiteRT", "#3d4450")}
 BARS |= {"tfbridge": ("tfbridge.enable()", "#17835c"), "freeze": ("tfbridge.freeze()", "#7fd1ae")}
 
 

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 
-from tqdm import tqdm
-
 #: Announces the next part of the work.
 Progress = Callable[[str], None]
 
@@ -23,6 +21,8 @@ def one_line(error: object) -> str:
 @contextmanager
 def steps() -> Iterator[Progress]:
     """A line on a terminal's stderr that says what is going on, and is gone afterwards."""
+    from tqdm import tqdm  # `run` has no use for it, and its start counts.
+
     with tqdm(bar_format="[{elapsed}] {desc}", leave=False, disable=None) as line:
         yield line.set_description_str
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
 import tensorflow as tf
@@ -28,7 +29,7 @@ class Chooser:
         self.wants_rematch = False
         self._lock = threads.Lock()
         self._rematch_at = math.inf  # In calls.
-        self._unusual_calls, self._quiet_until = 0, 0.0
+        self._unusual_calls, self._quiet_until, self._last_end = 0, 0.0, 0.0
         self._untouched_seconds = self._share_saved = 0.0  # The latter as a multiple of a bridged call's time.
         self._awaits_repayment = False
         self._shapes: list[Any] | None = None  # Of the calls that the current round counts.
@@ -50,8 +51,11 @@ class Chooser:
             self._awaits_repayment = False
             self._heat.remember(BRIDGED, self.race.seconds, repaid=True)
         if self._rematch_at < math.inf:
-            # A loser's rematch may need a compilation, so there a change of cost must also take up some time.
-            self._unusual_calls += not shortest <= seconds <= longest and record.seconds >= self._quiet_until
+            # A call that overlapped another shared the cores with it. And a loser's rematch may need a compilation,
+            # so there a change of cost must also take up some time.
+            last_end, self._last_end = self._last_end, perf_counter()
+            if not shortest <= seconds <= longest and last_end <= self._last_end - seconds:
+                self._unusual_calls += record.seconds >= self._quiet_until
             if record.calls >= self._rematch_at or self.race.has_cost_changed(self._unusual_calls):
                 self._rematch_at, self.wants_rematch = math.inf, True
 

@@ -1,6 +1,7 @@
 #include "route.h"
 
 #include <algorithm>
+#include <chrono>
 #include <mutex>
 
 #include "../host/internals.h"
@@ -83,6 +84,8 @@ bool FrozenWeight::Unchanged(const Inputs& inputs) const {
 }
 
 void Route::NoteTime(int64_t nanoseconds) {
+  const int64_t end = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+  if (last_end.exchange(end) > end - nanoseconds) return;  // It shared the cores with another call.
   if (!longest_usual || (shortest_usual <= nanoseconds && nanoseconds <= longest_usual)) return;
   if (++unusual_calls >= unusual_calls_allowed) review_at = 0;
 }

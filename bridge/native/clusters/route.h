@@ -64,7 +64,7 @@ struct Route {
   std::atomic<int> chosen{kTensorFlow};
   std::atomic<bool> on_trial{false};
   std::atomic<int64_t> review_at{0}, shortest_usual{0}, longest_usual{0}, unusual_calls_allowed{0};
-  std::atomic<int64_t> unusual_calls{0};
+  std::atomic<int64_t> unusual_calls{0}, last_end{0};
 
   std::mutex counting;
   std::map<int64_t, int64_t> guard_failures;

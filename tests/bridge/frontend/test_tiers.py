@@ -1,8 +1,10 @@
 """Under `auto`, a function runs untouched until work on it will repay, and no call of the program's waits for that."""
 
+import itertools
 import json
 import re
 import threading
+import types
 
 import keras
 import numpy as np
@@ -23,6 +25,7 @@ from support.bridge import (
 from support.cases import floats
 from tfbridge import cli, ledger, private, records, verdicts
 from tfbridge.frontend import estimates
+from tfbridge.frontend.calls import chooser, functions, paths
 from tfbridge.frontend.graphs import pipeline
 from tfbridge.runtime import background
 
@@ -309,3 +312,15 @@ def test_a_child_of_a_process_with_a_model_stays_off_even_if_it_enables_the_brid
             tfbridge.enable(policy="always")
     """)
     assert done.stdout.splitlines() == ["9 False"] * 2
+
+
+@pytest.mark.parametrize(("apart", "rematch"), [(2.0, True), (0.1, False)])
+def test_long_calls_bring_a_rematch_unless_they_overlap(monkeypatch, apart, rematch):
+    monkeypatch.setattr(chooser, "perf_counter", itertools.count(10, apart).__next__)
+    traits = functions.Traits([])
+    heat = types.SimpleNamespace(work_seconds=1.0, remember=lambda *_, **__: None)
+    choice = chooser.Chooser(paths.Paths(traits, False), records.FunctionRecord("f"), heat)
+    choice.adopt(verdicts.Verdict(0, 0.01, 0.1))
+    for _ in range(20):
+        choice.count(1.0, True, 0.0)
+    assert choice.wants_rematch == rematch
