@@ -105,7 +105,7 @@ def simulation() -> Any:
     @tf.function
     def advance(angle: Any, speed: Any) -> Any:
         for _ in tf.range(200):
-            pull = tf.concat([angle[1:], angle[:1]], 0) - angle
+            pull = tf.concat([angle[1:], angle[:1]], 0) + tf.concat([angle[-1:], angle[:-1]], 0) - 2 * angle
             speed += 0.01 * (0.5 * pull - tf.sin(angle) - 0.3 * speed + 0.2)
             angle += 0.01 * speed
         return angle, speed
