@@ -22,7 +22,7 @@ from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.saved_model import load_v1_in_v2
 from tensorflow.python.util import _pywrap_util_port, nest
 
-from .. import threads
+from .. import effects, threads
 
 TensorProperties: Any = op_performance_data_pb2.OpInfo.TensorProperties
 
@@ -487,7 +487,7 @@ def in_call_scope(scope: tuple[str, bytes, str | None]) -> Iterator[None]:
 
 def prepare_call(call: Callable[[], Any], traced: Any) -> None:
     """Have TensorFlow optimize and keep a function's graph, and run none of it: the call is cancelled beforehand."""
-    if "_XlaMustCompile" in definition(traced).attr and definition(traced).attr["_XlaMustCompile"].b:
+    if effects.compiled_by_xla(definition(traced)):
         return  # That is one op, which does not look at cancellation.
     cancelled = _calls.cancelling.CancellationManager()
     cancelled.start_cancel()

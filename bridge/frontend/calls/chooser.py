@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
-import tensorflow as tf
-
 from ... import events, ledger, logs, threads
 from ...native.core.layouts import TENSORFLOW
 from ...records import UNTOUCHED, FunctionRecord
 from ...runtime import background, warm_ups
 from ...runtime.race import Race
 from ...verdicts import Verdict
-from .heat import Heat
+from .heat import Heat, shapes_of
 from .paths import Paths, Timed
 from .turns import BRIDGED, Turns
 
@@ -82,7 +80,7 @@ class Chooser:
         if not self._lock.acquire(blocking=False):
             return
         try:
-            shapes = [each.shape for each in inputs if each.dtype != tf.resource]
+            shapes = shapes_of(inputs)
             if (turns := self.turns) and self._shapes not in (None, shapes) and self._paths.may_repeat:
                 turns.restart_round()
                 while not (call.waited or call.crowded) and not self._add(call := self._repeat(function, inputs)):

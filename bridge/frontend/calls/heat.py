@@ -40,7 +40,7 @@ class Heat:
         self._coming, self.next_look = ledger.take_announced(calls), calls + 1 + calls // 8
         if calls < _FIRST_LOOK and self._coming < _FIRST_LOOK:
             return False
-        shapes = [each.shape for each in inputs if each.dtype != tf.resource]
+        shapes = shapes_of(inputs)
         self._first_shapes = self._first_shapes or shapes
         self.sizes_vary |= shapes != self._first_shapes
         estimate, record, seeded = self._estimated(function, inputs), self._record, ledger.is_seeded()
@@ -77,6 +77,11 @@ class Heat:
     def _estimated(self, function: Any, inputs: Sequence[Any]) -> estimates.Estimate:
         self._estimate = self._estimate or estimates.of_function(function, inputs)
         return self._estimate
+
+
+def shapes_of(inputs: Sequence[Any]) -> list[Any]:
+    """Of a call's inputs, less the handles of its variables."""
+    return [each.shape for each in inputs if each.dtype != tf.resource]
 
 
 def _program() -> str:

@@ -66,7 +66,7 @@ class Shortcuts:
     def call(self, function: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`call` is TensorFlow's way to call the function."""
         leaves: list[Any] = []
-        key = signature(args, kwargs, leaves)
+        key = _signature(args, kwargs, leaves)
         shortcut = self._known.get(key, ...)
         if key is None or shortcut is None:
             return call(function, *args, **kwargs)
@@ -100,9 +100,8 @@ class Shortcuts:
             if len(self._sightings) >= _MOST_SHORTCUTS:
                 self._known, self._sightings = {}, {}
             self._sightings[key] = sightings = self._sightings.get(key, 0) + 1
-            if sightings >= (
-                2 if self._known else _SIGHTINGS
-            ):  # Shapes that never recur must not cost a shortcut each.
+            needed = 2 if self._known else _SIGHTINGS  # Shapes that never recur must not cost a shortcut each.
+            if sightings >= needed:
                 self._known[key] = None
                 with logs.faults_as_warnings():
                     self._known[key] = _learn(function, args, kwargs, leaves, seen[0], traces)
@@ -119,7 +118,7 @@ def observed(dispatcher: Dispatcher, traced: Any, inputs: Sequence[Any]) -> Any:
     return outputs
 
 
-def signature(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Hashable:
+def _signature(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]) -> Hashable:
     """What decides the trace, or None for arguments of another kind. The tensors and arrays are added to `leaves`."""
     try:
         return _describe(args, leaves), _describe(kwargs, leaves) if kwargs else None
@@ -144,12 +143,12 @@ def _describe(value: Any, leaves: list[Any]) -> Any:
     raise _Unrecognised
 
 
-def replaced(value: Any, tensors: Any) -> Any:
-    """The structure with the next of `tensors` in place of each leaf, in the order of `signature`."""
+def _replaced(value: Any, tensors: Any) -> Any:
+    """The structure with the next of `tensors` in place of each leaf, in the order of `_signature`."""
     if type(value) is dict:
-        return {key: replaced(item, tensors) for key, item in value.items()}
+        return {key: _replaced(item, tensors) for key, item in value.items()}
     if type(value) in (tuple, list):
-        return type(value)(replaced(item, tensors) for item in value)
+        return type(value)(_replaced(item, tensors) for item in value)
     return value if type(value) in _PYTHON_VALUES else next(tensors)
 
 
@@ -179,7 +178,7 @@ def _order(
         tensors = [tf.identity(tf.convert_to_tensor(leaf)) for leaf in leaves]
         places, inputs = {id(tensor): at for at, tensor in enumerate(tensors)}, ()
         with suppress(TypeError, ValueError):  # An array is cast to the dtype of a signature, and a tensor is not.
-            inputs = private.bind_inputs(function, concrete, *replaced((args, kwargs), iter(tensors)))
+            inputs = private.bind_inputs(function, concrete, *_replaced((args, kwargs), iter(tensors)))
     order = [places.get(id(each), -1) for each in inputs]
     return order if set(order) == set(range(len(leaves))) else None
 
